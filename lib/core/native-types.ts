@@ -1,0 +1,160 @@
+/**
+ * What the addon offers. Every thread has its own instance: slots, policies and descriptors belong to that
+ * thread and are released when it ends. A failed system call is returned as a negative errno. A wrong
+ * argument throws and touches nothing.
+ */
+export interface Native extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp {}
+
+export type NegativeErrno = number;
+
+export interface Pinned {
+  /** Names the bytes in copy commands. */
+  slot: number;
+  /** The shared segment that holds the bytes, or 0. Ids are never reused within a process. */
+  segment: number;
+  segmentOffset: number;
+  /** The host address modulo 4096. */
+  pageOffset: number;
+}
+
+export interface NativeMemory {
+  /** Zeroed, 64-byte aligned memory in a sealed memfd: an arena, or with `alone` a segment of its own. */
+  alloc(bytes: number, alone: boolean): ArrayBuffer | NegativeErrno;
+  /** Gives back the pages (and descriptor) of an allocation now. Stale views stay safe to touch. */
+  discard(allocation: ArrayBuffer): void;
+  /**
+   * Gives the bytes a slot. The address of an ordinary buffer is looked up again at every doorbell, unless
+   * `stable` promises that nothing can detach or shrink it. `alloc` memory stays mapped while pinned.
+   */
+  pin(bytes: Uint8Array, stable: boolean): Pinned;
+  /** Frees a slot. An imported segment lets go of its memfd at once; views of it stay safe to touch. */
+  unpin(slot: number): void;
+  /** The host address modulo 4096. */
+  pageOffset(bytes: Uint8Array): number;
+  /** A new descriptor for a live segment of this process, or -ENOENT once the segment is freed. */
+  openSegment(segment: number): number;
+  segmentLives(segment: number): boolean;
+  /** Maps a peer's sealed segment, and closes `fd` whatever the outcome. */
+  importSegment(fd: number): { slot: number; bytes: number } | NegativeErrno;
+  /** Part of an imported segment. With `lasting` it is mapped again, and so outlives `unpin`. */
+  viewSegment(slot: number, offset: number, length: number, lasting: boolean): ArrayBuffer | NegativeErrno;
+  /** Signs this process up for `barrier`. False where the kernel refuses. */
+  enableBarrier(): boolean;
+  /** A memory barrier on every running thread of every signed-up process. */
+  barrier(): void;
+}
+
+export interface CopyStatistics {
+  cachedBytes: number;
+  cachelessBytes: number;
+  workingSetBytes: number;
+}
+
+export interface NativeCopy {
+  /** `kernels` lists the cacheless copies that this CPU can run, best first. */
+  cpuInfo(): { llcBytes: number; kernels: string[] };
+  /** `llcBytes` 0 means unknown. Returns the id that the copy queue's first cell names. */
+  createPolicy(
+    mode: 'adaptive' | 'cacheless' | 'memcpy',
+    thresholdPercent: number,
+    period: number,
+    kernel: string,
+    llcBytes: number,
+  ): number;
+  destroyPolicy(policy: number): void;
+  policyStatistics(policy: number): CopyStatistics;
+  /**
+   * 32,768 cells of 16 bytes.
+   *
+   *     cell 0    i32 cells in use, this one included; i32 policy (-1: plain copies); i32 commands refused
+   *     command   i32 operation; i32 source spans; i32 target spans; u32 bytes
+   *     span      i32 slot; u32 length; f64 offset
+   *
+   * A command is followed by its source spans, then its target spans. Operations:
+   *
+   *     0 copy      by the policy
+   *     1 ordered   the same, and the last 8 bytes become visible after all earlier ones
+   *     2 staging   always through the cache, and not counted in the working set
+   *     3 fetch-add, 4 compare-swap
+   *                 on the one aligned 8-byte source span; the old value is scattered to the target spans
+   *                 (there may be none); one more cell follows them: u64 compare or add; u64 swap
+   */
+  copyQueue: ArrayBuffer;
+  /**
+   * Runs the queued commands in order and fences what they stored. A command that reaches outside its slots
+   * is skipped whole and counted in cell 0. The caller resets cell 0.
+   */
+  doorbell: () => void;
+}
+
+export interface NativeEvents {
+  /** Sets what the event loop calls while a watched descriptor is readable. Keeps nothing alive by itself. */
+  onReadable(callback: () => void): void;
+  /** Whether the watcher keeps the event loop alive. */
+  keepAlive(on: boolean): void;
+  watch(fd: number): 0 | NegativeErrno;
+  /** Fills `fds` with watched descriptors that are readable or hung up, without waiting. Returns how many. */
+  readable(fds: Int32Array): number;
+  /** Stops watching and closes a descriptor that this instance handed out. */
+  close(fd: number): void;
+}
+
+/** Non-blocking Unix SOCK_SEQPACKET sockets. A name that starts with NUL is abstract. */
+export interface NativeChannels {
+  channelListen(name: string): number;
+  channelAccept(listener: number): number;
+  channelConnect(name: string): number;
+  channelPair(): [number, number] | NegativeErrno;
+  /** The effective user id at the other end. */
+  channelPeerUid(fd: number): number;
+  /** Sends one message, and with it a copy of `attachedFd` unless that is -1. */
+  channelSend(fd: number, message: Uint8Array, attachedFd: number): number;
+  /** The length of one message, 0 at end of file. `attachedFd[0]` gets the descriptor it carried, or -1. */
+  channelReceive(fd: number, into: Uint8Array, attachedFd: Int32Array): number;
+  /** Whether the other end is closed, even behind unread messages. */
+  channelHungUp(fd: number): boolean;
+}
+
+/**
+ * A table row is eight i32 words that describe one UDP payload, from the BTH to the ICRC:
+ *
+ *     0 offset in the bytes   1 length   2-5 the peer's GID, as it lies in memory (IPv4 as ::ffff:a.b.c.d)
+ *     6 the peer's port | traffic class << 16 | hop limit << 24
+ *     7 the outcome: the IPv4 id (0 on IPv6), or a negative errno; -EBADMSG for a bad ICRC or a runt
+ */
+export interface UdpSocket {
+  fd: number;
+  port: number;
+  /** Of the interface that holds the address. */
+  interfaceMtu: number;
+  /** As the kernel accounts it. */
+  receiveBufferBytes: number;
+  sendBytes: ArrayBuffer;
+  sendTable: ArrayBuffer;
+  receiveBytes: ArrayBuffer;
+  receiveTable: ArrayBuffer;
+}
+
+export interface NativeUdp {
+  /**
+   * Binds to a local address, given as a 16-byte GID. With `group` the socket instead receives that
+   * multicast group on the address's interface. `offload` false leaves GSO and GRO unused.
+   */
+  udpOpen(
+    gid: Uint8Array,
+    port: number,
+    group: Uint8Array | null,
+    offload: boolean,
+  ): UdpSocket | NegativeErrno;
+  /**
+   * Stores the ICRC in the last four bytes of rows `first` to `end` and sends them. Returns the first row that
+   * found the socket full, or `end`. A row that the kernel refuses is passed over with its errno.
+   */
+  udpSend: (fd: number, first: number, end: number) => number;
+  /** Receives what is waiting, checks each ICRC and returns the number of rows. */
+  udpReceive: (fd: number) => number;
+  /** The ICRC of a whole IPv4 or IPv6 packet whose last four bytes are the place for it. */
+  icrc(ipPacket: Uint8Array, kernel?: string): number;
+  /** The CRC kernels that this CPU can run, best first. */
+  icrcKernels(): string[];
+}
