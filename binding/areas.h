@@ -1,0 +1,10 @@
+#pragma once
+
+#include <napi.h>
+
+namespace soft_rdma {
+
+// Each adds its part of lib/core/native-types.ts to the exports.
+void exportMemory(Napi::Env env, Napi::Object exports);
+
+}  // namespace soft_rdma
