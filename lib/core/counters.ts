@@ -1,0 +1,55 @@
+/** What a port has counted since it was opened (CT-1). Packets are those of the packet routes. */
+export class PortCounters {
+  port_xmit_packets = 0;
+  port_rcv_packets = 0;
+  /** In 4-byte words, from the BTH to the ICRC. */
+  port_xmit_data = 0;
+  port_rcv_data = 0;
+  unicast_xmit_packets = 0;
+  unicast_rcv_packets = 0;
+  multicast_xmit_packets = 0;
+  multicast_rcv_packets = 0;
+  /** Packets that the kernel refused to send. */
+  port_xmit_discards = 0;
+  /** Requests that this device carried out without packets, in this thread or on a peer's shared memory. */
+  loopback_messages = 0;
+  /** Requests that arrived twice. */
+  duplicate_requests = 0;
+  /** Requests that arrived ahead of a missing one. */
+  out_of_sequence_requests = 0;
+  sequence_naks_sent = 0;
+  sequence_naks_received = 0;
+  rnr_naks_sent = 0;
+  rnr_naks_received = 0;
+  other_naks_sent = 0;
+  other_naks_received = 0;
+  implied_naks = 0;
+  /** ACK timeouts, each of which uses a retry. */
+  timeouts = 0;
+  /** Resends ahead of the ACK timeout, from the measured round trip (LB-1). */
+  early_resends = 0;
+  resent_packets = 0;
+  retry_exceeded = 0;
+  rnr_retry_exceeded = 0;
+  /** Truncated, of an unknown version, or with an opcode that makes no sense here. */
+  drop_malformed = 0;
+  drop_bad_icrc = 0;
+  /** No such queue pair, or no member of the multicast group. */
+  drop_no_qp = 0;
+  drop_wrong_type = 0;
+  drop_wrong_state = 0;
+  /** Not from the connected peer. */
+  drop_wrong_source = 0;
+  drop_pkey = 0;
+  drop_qkey = 0;
+  /** A UC or UD message that found no receive. */
+  drop_no_receive = 0;
+  /** A UC or UD message longer than its receive. */
+  drop_too_long = 0;
+  /** A UC write that its key or the queue pair does not allow. */
+  drop_access = 0;
+  /** Out of order and not answered, or a response to nothing. */
+  drop_sequence = 0;
+}
+
+export type DropCause = Extract<keyof PortCounters, `drop_${string}`>;
