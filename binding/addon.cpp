@@ -10,6 +10,9 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new Instance());
   exportMemory(env, exports);
 
+  exportEvents(exports);
+  exportChannels(exports);
+  exportUdp(exports);
   return exports;
 }
 

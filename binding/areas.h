@@ -6,5 +6,8 @@ namespace soft_rdma {
 
 // Each adds its part of lib/core/native-types.ts to the exports.
 void exportMemory(Napi::Env env, Napi::Object exports);
+void exportEvents(Napi::Object exports);
+void exportChannels(Napi::Object exports);
+void exportUdp(Napi::Object exports);
 
 }  // namespace soft_rdma

@@ -9,7 +9,9 @@
 namespace soft_rdma {
 namespace {
 
-Napi::Value adopted(Napi::Env env, int fd) { return Napi::Number::New(env, Instance::of(env).descriptors.adopt(fd)); }
+Napi::Value adopted(Napi::Env env, int fd) {
+  return Napi::Number::New(env, Instance::of(env).descriptors.adopt(fd));
+}
 
 Napi::Value pair(const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();

@@ -13,8 +13,8 @@
 namespace soft_rdma {
 namespace {
 
-// Joins a Poller to the thread's event loop. Its cleanup hook holds the environment, and so this object, until
-// libuv has let go of the handle.
+// Joins a Poller to the thread's event loop. Its cleanup hook holds the environment, and so this object,
+// until libuv has let go of the handle.
 class Watcher {
  public:
   explicit Watcher(napi_env env) : env_(env) {}
@@ -63,10 +63,12 @@ class Watcher {
   static void stop(napi_async_cleanup_hook_handle /*hook*/, void* self) {
     auto& watcher = *static_cast<Watcher*>(self);
     watcher.callback_.Reset();
-    uv_close(watcher.handle(), [](uv_handle_s* closed) { napi_remove_async_cleanup_hook(of(closed).cleanup_); });
+    uv_close(watcher.handle(),
+             [](uv_handle_s* closed) { napi_remove_async_cleanup_hook(of(closed).cleanup_); });
   }
 
-  // Plain Node-API, since any step fails in a Worker that is being terminated, and nothing may throw into libuv.
+  // Plain Node-API, since any step fails in a Worker that is being terminated, and nothing may throw into
+  // libuv.
   void notify() {
     napi_handle_scope scope = nullptr;
     if (callback_.IsEmpty() || napi_open_handle_scope(env_, &scope) != napi_ok) return;
@@ -90,7 +92,8 @@ class Watcher {
 
 }  // namespace
 
-void exportEvents(Napi::Env env, Napi::Object exports) {
+void exportEvents(Napi::Object exports) {
+  const Napi::Env env = exports.Env();
   auto& watcher = Instance::of(env).make<Watcher>(env);
 
   exportFunction(exports, "onReadable", [&watcher](const Napi::CallbackInfo& info) {
@@ -99,7 +102,8 @@ void exportEvents(Napi::Env env, Napi::Object exports) {
   });
   exportFunction(exports, "keepAlive", [&watcher](const Napi::CallbackInfo& info) {
     if (const int error = watcher.keepAlive(booleanArgument(info, 0)); error < 0) {
-      throw Napi::Error::New(info.Env(), "Cannot wait for events: " + std::generic_category().message(-error));
+      throw Napi::Error::New(info.Env(),
+                             "Cannot wait for events: " + std::generic_category().message(-error));
     }
   });
   exportFunction(exports, "watch", [&watcher](const Napi::CallbackInfo& info) {

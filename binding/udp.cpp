@@ -120,7 +120,8 @@ crc32::Function kernelArgument(const Napi::CallbackInfo& info, size_t index) {
 
 Napi::Value icrc(const Napi::CallbackInfo& info) {
   const auto result = icrcOfIpPacket(bytesArgument(info, 0), kernelArgument(info, 1));
-  if (!result) throw Napi::RangeError::New(info.Env(), "not an IP packet with room for UDP, a BTH and an ICRC");
+  if (!result)
+    throw Napi::RangeError::New(info.Env(), "not an IP packet with room for UDP, a BTH and an ICRC");
   return Napi::Number::New(info.Env(), *result);
 }
 

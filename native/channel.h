@@ -5,7 +5,8 @@
 #include <span>
 #include <string_view>
 
-// Non-blocking Unix SOCK_SEQPACKET sockets. A name that starts with NUL is abstract. Failures are negative errnos.
+// Non-blocking Unix SOCK_SEQPACKET sockets. A name that starts with NUL is abstract. Failures are negative
+// errnos.
 namespace soft_rdma::channel {
 
 int listen(std::string_view name);
@@ -14,11 +15,13 @@ int connect(std::string_view name);
 int pair(std::array<int, 2>& ends);
 int64_t peerUid(int fd);
 
-// Sends one message and, unless it is -1, a copy of `attachedFd`. An empty one would read as end of file: -EINVAL.
+// Sends one message and, unless it is -1, a copy of `attachedFd`. An empty one would read as end of file:
+// -EINVAL.
 int send(int fd, std::span<const uint8_t> message, int attachedFd);
 
-// The length of one message, or 0 at end of file. One that does not fit is dropped with -EMSGSIZE. `attachedFd`
-// gets the first descriptor that it carried, or -1, as it also does when the process has no room for one.
+// The length of one message, or 0 at end of file. One that does not fit is dropped with -EMSGSIZE.
+// `attachedFd` gets the first descriptor that it carried, or -1, as it also does when the process has no room
+// for one.
 int receive(int fd, std::span<uint8_t> into, int& attachedFd);
 
 bool hungUp(int fd);

@@ -49,7 +49,8 @@ uint32_t byTable(uint64_t head, const uint8_t* bytes, size_t length) {
 using carryless::Block, carryless::load, carryless::make, carryless::multiplyHigh, carryless::multiplyLow,
     carryless::pick;
 
-// What moves each half of a block `Bytes` further along the message. A reflected product carries a factor x^33.
+// What moves each half of a block `Bytes` further along the message. A reflected product carries a factor
+// x^33.
 template <size_t Bytes>
 SOFT_RDMA_CARRYLESS inline Block distance() {
   constexpr uint32_t kLow = power(kX, (8 * Bytes) + 64 - 33);
@@ -71,7 +72,8 @@ constexpr auto kShifts = [] {
 
 // Takes in the rest of a message whose earlier bytes are folded into `sum`, and reduces it to the register.
 SOFT_RDMA_CARRYLESS inline uint32_t finish(Block sum, const uint8_t* bytes, size_t length) {
-  for (; length >= 32; bytes += 32, length -= 32) sum = fold<32>(sum) ^ fold<16>(load(bytes)) ^ load(bytes + 16);
+  for (; length >= 32; bytes += 32, length -= 32)
+    sum = fold<32>(sum) ^ fold<16>(load(bytes)) ^ load(bytes + 16);
   if (length >= 16) {
     sum = fold<16>(sum) ^ load(bytes);
     bytes += 16;

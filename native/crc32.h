@@ -33,8 +33,8 @@ constexpr uint32_t power(uint32_t base, size_t exponent) {
 
 inline constexpr size_t kMinBytes = 8;
 
-// The register after at least kMinBytes, the first eight of them XORed with little-endian `head`. The low half
-// of `head` is thus the register to start from, and the high half alters bytes 4 to 7 without a copy.
+// The register after at least kMinBytes, the first eight of them XORed with little-endian `head`. The low
+// half of `head` is thus the register to start from, and the high half alters bytes 4 to 7 without a copy.
 using Function = uint32_t (*)(uint64_t head, const uint8_t* bytes, size_t length);
 
 struct Kernel {

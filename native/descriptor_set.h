@@ -2,9 +2,13 @@
 
 #include <unistd.h>
 
-#include <unordered_set>
+#include <memory>
+#include <unordered_map>
+#include <utility>
 
 namespace soft_rdma {
+
+class UdpSocket;
 
 // The descriptors that one thread's JavaScript holds by number. Only these can be used or closed through the
 // addon, and whatever is left closes with the thread.
@@ -14,16 +18,22 @@ class DescriptorSet {
   DescriptorSet(const DescriptorSet&) = delete;
   DescriptorSet& operator=(const DescriptorSet&) = delete;
   ~DescriptorSet() {
-    for (const int fd : members_) ::close(fd);
+    for (const auto& member : members_) ::close(member.first);
   }
 
   // Takes ownership and returns `fd`. A negative errno passes through.
-  int adopt(int fd) {
-    if (fd >= 0) members_.insert(fd);
+  int adopt(int fd, std::shared_ptr<UdpSocket> socket = nullptr) {
+    if (fd >= 0) members_.emplace(fd, std::move(socket));
     return fd;
   }
 
   [[nodiscard]] bool contains(int fd) const { return members_.contains(fd); }
+
+  // Null unless `fd` was adopted with one.
+  [[nodiscard]] UdpSocket* udpSocket(int fd) const {
+    const auto member = members_.find(fd);
+    return member == members_.end() ? nullptr : member->second.get();
+  }
 
   // Does nothing to a descriptor that is not a member.
   void close(int fd) {
@@ -31,7 +41,7 @@ class DescriptorSet {
   }
 
  private:
-  std::unordered_set<int> members_;
+  std::unordered_map<int, std::shared_ptr<UdpSocket>> members_;
 };
 
 }  // namespace soft_rdma

@@ -58,7 +58,8 @@ constexpr ByteTables kIdTerms = [] {
   return terms;
 }();
 
-// By the low and the high byte of a payload's length, two factors that take a register from its ICRC back to the id.
+// By the low and the high byte of a payload's length, two factors that take a register from its ICRC back to
+// the id.
 constexpr ByteTables kRewinds = [] {
   constexpr uint32_t kOneByte = crc32::power(crc32::kInverseX, 8);
   constexpr uint32_t kManyBytes = crc32::power(kOneByte, 256);
@@ -83,7 +84,8 @@ std::optional<uint32_t> icrcOfIpPacket(std::span<const uint8_t> packet, crc32::F
   if (ipBytes < sizeof(iphdr) || packet.size() < headerBytes + kMinPayloadBytes) return std::nullopt;
   std::array<uint8_t, kMaxIpHeaderBytes + sizeof(udphdr)> headers{};
   std::memcpy(headers.data(), packet.data(), headerBytes);
-  return digestPayload(digestHeaders(std::span(headers).first(headerBytes), crc), packet.subspan(headerBytes), crc);
+  return digestPayload(digestHeaders(std::span(headers).first(headerBytes), crc), packet.subspan(headerBytes),
+                       crc);
 }
 
 uint16_t IcrcFlow::seal(std::span<uint8_t> payload, uint16_t id) {
@@ -101,7 +103,8 @@ std::optional<uint16_t> IcrcFlow::check(std::span<const uint8_t> payload, uint16
   if (difference == 0) return guessedId;
   if (!ipv4_) return std::nullopt;
   // A CRC is linear: run backwards to the id, the difference is the error in the guess, unless more is wrong.
-  const uint32_t rewind = crc32::multiply(kRewinds[0][payload.size() & 0xff], kRewinds[1][payload.size() >> 8]);
+  const uint32_t rewind =
+      crc32::multiply(kRewinds[0][payload.size() & 0xff], kRewinds[1][payload.size() >> 8]);
   const uint32_t error = crc32::multiply(difference, rewind);
   if (error > UINT16_MAX) return std::nullopt;
   return guessedId ^ ntohs(static_cast<uint16_t>(error));

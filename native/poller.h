@@ -46,7 +46,8 @@ class Poller {
   int readable(std::span<int32_t> fds) {
     if (fd_ < 0 || fds.empty()) return 0;
     events_.resize(std::min(fds.size(), kMaxEvents));
-    const int count = systemCall([&] { return epoll_wait(fd_, events_.data(), static_cast<int>(events_.size()), 0); });
+    const int count =
+        systemCall([&] { return epoll_wait(fd_, events_.data(), static_cast<int>(events_.size()), 0); });
     for (int i = 0; i < count; i++) fds[i] = events_[i].data.fd;
     return count;
   }

@@ -25,7 +25,8 @@ constexpr unsigned kFreePorts = 0xc000 - kFirstFreePort;
 in_addr ipv4Of(const sockaddr* address) { return reinterpret_cast<const sockaddr_in*>(address)->sin_addr; }
 
 bool holds(const ifaddrs& entry, const Gid& gid) {
-  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != (gid.isIpv4() ? AF_INET : AF_INET6)) return false;
+  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != (gid.isIpv4() ? AF_INET : AF_INET6))
+    return false;
   if (!gid.isIpv4()) return Gid::of(reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr) == gid;
   const in_addr_t held = ipv4Of(entry.ifa_addr).s_addr;
   const in_addr_t wanted = gid.ipv4().s_addr;
@@ -61,7 +62,9 @@ int firstError(std::initializer_list<int> results) {
 }
 
 int configureIpv4(const BoundUdp& bound, const Gid& local) {
-  const auto set = [&](int name, const auto& value) { return setSocketOption(bound.fd, IPPROTO_IP, name, value); };
+  const auto set = [&](int name, const auto& value) {
+    return setSocketOption(bound.fd, IPPROTO_IP, name, value);
+  };
   const ip_mreqn membership{bound.endpoint.gid.ipv4(), local.ipv4(), static_cast<int>(bound.interfaceIndex)};
   return firstError({
       // On an unconnected socket this makes the IPv4 id, which the ICRC covers, start at 0 in every datagram.
@@ -74,7 +77,9 @@ int configureIpv4(const BoundUdp& bound, const Gid& local) {
 }
 
 int configureIpv6(const BoundUdp& bound) {
-  const auto set = [&](int name, const auto& value) { return setSocketOption(bound.fd, IPPROTO_IPV6, name, value); };
+  const auto set = [&](int name, const auto& value) {
+    return setSocketOption(bound.fd, IPPROTO_IPV6, name, value);
+  };
   const ipv6_mreq membership{bound.endpoint.gid.ipv6(), bound.interfaceIndex};
   return firstError({
       set(IPV6_MTU_DISCOVER, int{IPV6_PMTUDISC_DO}),
@@ -105,7 +110,8 @@ int setUp(const UdpRequest& request, BoundUdp& bound) {
   const Gid& local = request.local.gid;
   if (bound.endpoint.gid.isIpv4() != local.isIpv4()) return -EAFNOSUPPORT;
   if (const int error = findInterface(local, bound); error < 0) return error;
-  if (const int error = local.isIpv4() ? configureIpv4(bound, local) : configureIpv6(bound); error < 0) return error;
+  if (const int error = local.isIpv4() ? configureIpv4(bound, local) : configureIpv6(bound); error < 0)
+    return error;
   if (bound.isGroup) setSocketOption(bound.fd, SOL_SOCKET, SO_REUSEADDR, 1);
   if (request.offload) {
     // A kernel without GSO would ignore the request on a send, so ask it here.

@@ -46,7 +46,8 @@ SealedRows sealRows(const UdpEndpoint& local, std::span<uint8_t> bytes, std::spa
   }
 }
 
-size_t DatagramSplitter::split(const Datagram& datagram, std::span<const uint8_t> bytes, std::span<UdpRow> rows) {
+size_t DatagramSplitter::split(const Datagram& datagram, std::span<const uint8_t> bytes,
+                               std::span<UdpRow> rows) {
   // A train of runts takes one row, which bounds the table.
   const bool runts = datagram.segmentBytes != 0 && datagram.segmentBytes < kMinPayloadBytes;
   const size_t step = datagram.segmentBytes == 0 || runts ? datagram.length : datagram.segmentBytes;

@@ -38,8 +38,8 @@ struct SealedRows {
   size_t count;
 };
 
-// Joins as many leading rows as fit one datagram, and gives them their ICRCs and outcomes. The count is 0 if the
-// first row cannot be sent; its outcome then says why.
+// Joins as many leading rows as fit one datagram, and gives them their ICRCs and outcomes. The count is 0 if
+// the first row cannot be sent; its outcome then says why.
 SealedRows sealRows(const UdpEndpoint& local, std::span<uint8_t> bytes, std::span<UdpRow> rows);
 
 // Splits received datagrams into rows and checks their ICRCs.
@@ -47,7 +47,8 @@ class DatagramSplitter {
  public:
   explicit DatagramSplitter(const UdpEndpoint& local) : local_(local) {}
 
-  // Returns the number of rows filled. `datagram` lies within `bytes`; a `segmentBytes` of 0 means one packet.
+  // Returns the number of rows filled. `datagram` lies within `bytes`; a `segmentBytes` of 0 means one
+  // packet.
   size_t split(const Datagram& datagram, std::span<const uint8_t> bytes, std::span<UdpRow> rows);
 
  private:

@@ -20,7 +20,8 @@ constexpr size_t kNeverFull = SIZE_MAX;
 
 template <typename Value>
 void addControl(msghdr& header, int level, int type, Value value) {
-  auto* control = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(header.msg_control) + header.msg_controllen);
+  auto* control =
+      reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(header.msg_control) + header.msg_controllen);
   control->cmsg_len = CMSG_LEN(sizeof value);
   control->cmsg_level = level;
   control->cmsg_type = type;
@@ -29,8 +30,11 @@ void addControl(msghdr& header, int level, int type, Value value) {
 }
 
 void readControl(msghdr& header, Datagram& datagram) {
-  for (cmsghdr* control = CMSG_FIRSTHDR(&header); control != nullptr; control = CMSG_NXTHDR(&header, control)) {
-    const auto is = [&](int level, int type) { return control->cmsg_level == level && control->cmsg_type == type; };
+  for (cmsghdr* control = CMSG_FIRSTHDR(&header); control != nullptr;
+       control = CMSG_NXTHDR(&header, control)) {
+    const auto is = [&](int level, int type) {
+      return control->cmsg_level == level && control->cmsg_type == type;
+    };
     // All are little-endian integers, and IP_TOS has a single byte.
     const uint8_t* value = CMSG_DATA(control);
     if (is(IPPROTO_UDP, kUdpGro)) datagram.segmentBytes = value[0] | (size_t{value[1]} << 8);
@@ -42,7 +46,8 @@ void readControl(msghdr& header, Datagram& datagram) {
 }  // namespace
 
 std::shared_ptr<UdpBuffers> UdpBuffers::map() {
-  void* memory = mmap(nullptr, sizeof(UdpBuffers), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* memory =
+      mmap(nullptr, sizeof(UdpBuffers), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
   madvise(memory, sizeof(UdpBuffers), MADV_NOHUGEPAGE);
   return {static_cast<UdpBuffers*>(memory), [](UdpBuffers* buffers) { munmap(buffers, sizeof *buffers); }};
@@ -137,7 +142,8 @@ size_t UdpSocket::sendApart(RowRange rows, int error) {
     if (result < 0) {
       buffers_->sendTable[row].outcome = result;
     } else if (row == rows.first && maybeGso) {
-      maxSegments_ = std::min(maxSegments_, rows.count > kMaxSegmentsOfOlderKernels ? kMaxSegmentsOfOlderKernels : 1);
+      maxSegments_ =
+          std::min(maxSegments_, rows.count > kMaxSegmentsOfOlderKernels ? kMaxSegmentsOfOlderKernels : 1);
     }
   }
   return kNeverFull;
@@ -150,15 +156,15 @@ int UdpSocket::transmit(mmsghdr* messages, size_t count) const {
     return systemCall([&] { return syscall(SYS_sendmmsg, bound_.fd, messages, count, 0); });
   }
   const int result = systemCall([&] {
-    return syscall(SYS_sendto, bound_.fd, header.msg_iov->iov_base, header.msg_iov->iov_len, 0, header.msg_name,
-                   size_t{header.msg_namelen});
+    return syscall(SYS_sendto, bound_.fd, header.msg_iov->iov_base, header.msg_iov->iov_len, 0,
+                   header.msg_name, size_t{header.msg_namelen});
   });
   return result < 0 ? result : 1;
 }
 
 int UdpSocket::receive() {
-  const int messages =
-      systemCall([&] { return syscall(SYS_recvmmsg, bound_.fd, incoming_.data(), incoming_.size(), 0, nullptr); });
+  const int messages = systemCall(
+      [&] { return syscall(SYS_recvmmsg, bound_.fd, incoming_.data(), incoming_.size(), 0, nullptr); });
   if (messages < 0) return messages == -EAGAIN ? 0 : messages;
   size_t rows = 0;
   for (size_t slot = 0; slot < static_cast<size_t>(messages); slot++) {
@@ -168,7 +174,8 @@ int UdpSocket::receive() {
                       0};
     readControl(incoming_[slot].msg_hdr, datagram);
     resetSlot(slot);
-    rows += splitter_.split(datagram, buffers_->receiveBytes, std::span(buffers_->receiveTable).subspan(rows));
+    rows +=
+        splitter_.split(datagram, buffers_->receiveBytes, std::span(buffers_->receiveTable).subspan(rows));
   }
   return static_cast<int>(rows);
 }

@@ -38,7 +38,8 @@ class UdpSocket {
   UdpSocket(const UdpSocket&) = delete;
   UdpSocket& operator=(const UdpSocket&) = delete;
 
-  // Sends rows `first` to `end`, which lie within the table. Returns the first that found the socket full, or `end`.
+  // Sends rows `first` to `end`, which lie within the table. Returns the first that found the socket full, or
+  // `end`.
   size_t send(size_t first, size_t end);
 
   // The number of rows received, or a negative errno.
