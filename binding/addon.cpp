@@ -2,13 +2,16 @@
 
 #include "binding/areas.h"
 #include "binding/instance.h"
+#include "native/slots.h"
 
 namespace {
 
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   using namespace soft_rdma;
   env.SetInstanceData(new Instance());
-  exportMemory(env, exports);
+  auto& slots = Instance::of(env).make<Slots>();
+  exportMemory(exports, slots);
+  exportCopy(env, exports, slots);
 
   exportEvents(exports);
   exportChannels(exports);

@@ -4,8 +4,11 @@
 
 namespace soft_rdma {
 
+class Slots;
+
 // Each adds its part of lib/core/native-types.ts to the exports.
-void exportMemory(Napi::Env env, Napi::Object exports);
+void exportMemory(Napi::Object exports, Slots& slots);
+void exportCopy(Napi::Env env, Napi::Object exports, Slots& slots);
 void exportEvents(Napi::Object exports);
 void exportChannels(Napi::Object exports);
 void exportUdp(Napi::Object exports);

@@ -1,13 +1,162 @@
+#include <algorithm>
+#include <cerrno>
+
 #include "binding/areas.h"
 #include "binding/arguments.h"
+#include "binding/external_buffer.h"
 #include "binding/instance.h"
+#include "native/barrier.h"
+#include "native/segments.h"
+#include "native/slots.h"
 
 namespace soft_rdma {
+namespace {
 
-void exportMemory(Napi::Env /*env*/, Napi::Object exports) {
-  exportFunction(exports, "pageOffset", [](const Napi::CallbackInfo& info) {
-    return Napi::Value::From(info.Env(), reinterpret_cast<uintptr_t>(bytesArgument(info, 0).data()) % 4096);
+// A descriptor is scarcer than its bytes suggest. This many bytes makes V8 collect after about a hundred.
+constexpr int64_t kDescriptorWeight = int64_t{512} << 10;
+
+// A Uint8Array whose buffer JavaScript can detach or resize.
+class ReferencedArray final : public MovableMemory {
+ public:
+  ReferencedArray(Napi::Value array, size_t bytes) : array_(Napi::Persistent(array)), bytes_(bytes) {}
+
+  [[nodiscard]] std::span<uint8_t> locate() const override {
+    napi_value array = nullptr;
+    size_t bytes = 0;
+    void* data = nullptr;
+    if (napi_get_reference_value(array_.Env(), array_, &array) != napi_ok ||
+        napi_get_typedarray_info(array_.Env(), array, nullptr, &bytes, &data, nullptr, nullptr) != napi_ok) {
+      return {};
+    }
+    return {static_cast<uint8_t*>(data), std::min(bytes, bytes_)};
+  }
+
+ private:
+  Napi::Reference<Napi::Value> array_;
+  size_t bytes_;
+};
+
+Napi::Value negativeErrno(Napi::Env env) {
+  const int error = errno;
+  return Napi::Number::New(env, -error);
+}
+
+size_t pageOffsetOf(std::span<uint8_t> bytes) { return reinterpret_cast<uintptr_t>(bytes.data()) % 4096; }
+
+uint32_t slotArgument(const Napi::CallbackInfo& info, size_t index, const Slots& slots) {
+  const auto id = static_cast<uint32_t>(int32Argument(info, index));
+  if (slots.find(id) == nullptr) throw Napi::RangeError::New(info.Env(), "no such slot");
+  return id;
+}
+
+Napi::Value alloc(const Napi::CallbackInfo& info) {
+  const size_t bytes = sizeArgument(info, 0);
+  const bool alone = booleanArgument(info, 1);
+  const auto allocation = Allocation::make(bytes, alone);
+  if (!allocation) return negativeErrno(info.Env());
+  return externalBuffer(info.Env(), allocation, allocation->base(), bytes, alone ? kDescriptorWeight : 0);
+}
+
+void discard(const Napi::CallbackInfo& info) {
+  const auto* data = static_cast<uint8_t*>(info[0].As<Napi::ArrayBuffer>().Data());
+  // An empty or detached buffer may have no address. Its memory goes when it is collected.
+  if (data == nullptr) return;
+  const auto allocation = Allocation::containing(data);
+  if (!allocation) throw Napi::TypeError::New(info.Env(), "the buffer did not come from alloc");
+  allocation->discard();
+}
+
+Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
+  const auto bytes = bytesArgument(info, 0);
+  const bool stable = booleanArgument(info, 1);
+  const auto allocation = Allocation::containing(bytes.data());
+  const uint64_t segment = allocation ? allocation->segmentId() : 0;
+
+  Slot slot;
+  slot.mapping = Mapping::containing(bytes.data());
+  if (allocation || stable) {
+    slot.base = bytes.data();
+    slot.bytes = static_cast<double>(bytes.size());
+    slot.owner = allocation;
+    if (!allocation) slot.owner = std::make_shared<ReferencedArray>(info[0], bytes.size());
+  } else {
+    slot.movable = std::make_shared<ReferencedArray>(info[0], bytes.size());
+  }
+
+  auto pinned = Napi::Object::New(info.Env());
+  pinned.Set("slot", slots.add(std::move(slot)));
+  pinned.Set("segment", segment);
+  pinned.Set("segmentOffset", segment != 0 ? allocation->offset() + (bytes.data() - allocation->base()) : 0);
+  pinned.Set("pageOffset", pageOffsetOf(bytes));
+  return pinned;
+}
+
+void unpin(const Napi::CallbackInfo& info, Slots& slots) {
+  const uint32_t id = slotArgument(info, 0, slots);
+  const Slot& slot = *slots.find(id);
+  if (slot.imported && slot.mapping.use_count() > 1) slot.mapping->release();
+  slots.remove(id);
+}
+
+Napi::Value importSlot(const Napi::CallbackInfo& info, Slots& slots) {
+  const int fd = int32Argument(info, 0);
+  DescriptorSet& descriptors = Instance::of(info.Env()).descriptors;
+  if (!descriptors.contains(fd)) return Napi::Number::New(info.Env(), -EBADF);
+  const auto mapping = importSegment(fd);
+  const int error = errno;
+  descriptors.close(fd);
+  if (!mapping) return Napi::Number::New(info.Env(), -error);
+
+  Slot slot;
+  slot.base = mapping->base();
+  slot.bytes = static_cast<double>(mapping->bytes());
+  slot.mapping = mapping;
+  slot.imported = true;
+  auto imported = Napi::Object::New(info.Env());
+  imported.Set("slot", slots.add(std::move(slot)));
+  imported.Set("bytes", mapping->bytes());
+  return imported;
+}
+
+Napi::Value viewSegment(const Napi::CallbackInfo& info, const Slots& slots) {
+  const Slot& slot = *slots.find(slotArgument(info, 0, slots));
+  const size_t offset = sizeArgument(info, 1);
+  const size_t bytes = sizeArgument(info, 2);
+  const bool lasting = booleanArgument(info, 3);
+  if (!slot.imported || offset + bytes > slot.mapping->bytes()) {
+    throw Napi::RangeError::New(info.Env(), "the range is not inside an imported segment");
+  }
+  if (bytes == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
+  if (!lasting) return externalBuffer(info.Env(), slot.mapping, slot.base + offset, bytes);
+  const size_t start = roundDown(offset, pageBytes());
+  const auto mapping = slot.mapping->again(start, offset + bytes - start);
+  if (!mapping) return negativeErrno(info.Env());
+  return externalBuffer(info.Env(), mapping, mapping->base() + (offset - start), bytes);
+}
+
+}  // namespace
+
+void exportMemory(Napi::Object exports, Slots& slots) {
+  using Info = const Napi::CallbackInfo&;
+  exportFunction(exports, "alloc", [](Info info) { return alloc(info); });
+  exportFunction(exports, "discard", [](Info info) { discard(info); });
+  exportFunction(exports, "pin", [&slots](Info info) { return pin(info, slots); });
+  exportFunction(exports, "unpin", [&slots](Info info) { unpin(info, slots); });
+  exportFunction(exports, "pageOffset", [](Info info) {
+    return Napi::Value::From(info.Env(), pageOffsetOf(bytesArgument(info, 0)));
   });
+  exportFunction(exports, "openSegment", [](Info info) {
+    const int fd = openSegment(sizeArgument(info, 0));
+    return Napi::Value::From(info.Env(), Instance::of(info.Env()).descriptors.adopt(fd));
+  });
+  exportFunction(exports, "segmentLives", [](Info info) {
+    return Napi::Value::From(info.Env(), segmentLives(sizeArgument(info, 0)));
+  });
+  exportFunction(exports, "importSegment", [&slots](Info info) { return importSlot(info, slots); });
+  exportFunction(exports, "viewSegment", [&slots](Info info) { return viewSegment(info, slots); });
+  exportFunction(exports, "enableBarrier",
+                 [](Info info) { return Napi::Value::From(info.Env(), enableBarrier()); });
+  exportFunction(exports, "barrier", [](Info /*info*/) { barrier(); });
 }
 
 }  // namespace soft_rdma

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <napi.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace soft_rdma {
+
+// An ArrayBuffer over native memory. `owner` is held until nothing can reach the bytes, even if the buffer is
+// detached and lives on as another. V8 counts `bytes` towards its next collection, and `extraWeight` with
+// them.
+Napi::ArrayBuffer externalBuffer(Napi::Env env, std::shared_ptr<void> owner, void* data, size_t bytes,
+                                 int64_t extraWeight = 0);
+
+}  // namespace soft_rdma

@@ -1,0 +1,132 @@
+#include "native/copy_queue.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "native/copy_sge.h"
+
+namespace soft_rdma {
+namespace {
+
+enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap };
+
+bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
+
+}  // namespace
+
+uint32_t CopyQueue::addPolicy(std::unique_ptr<CopyPolicy> policy) {
+  auto place = std::ranges::find(policies_, std::unique_ptr<CopyPolicy>());
+  if (place == policies_.end()) place = policies_.emplace(place);
+  *place = std::move(policy);
+  return static_cast<uint32_t>(place - policies_.begin());
+}
+
+void CopyQueue::run() {
+  const uint32_t cellsInUse = cells_->header.cellsInUse;
+  if (cellsInUse > kCells) {
+    refuse();
+    return;
+  }
+  CopyPolicy* const chosen = policy(cells_->header.policy);
+  const Cell* const end = cells_.get() + cellsInUse;
+  // JavaScript reads a peer's indexes with plain loads. On arm64 the copies must not read ahead of those.
+  std::atomic_thread_fence(std::memory_order_acquire);
+
+  size_t tinyBytes = 0;
+  for (const Cell* cell = cells_.get() + 1; cell < end;) {
+    // Most commands are tiny copies of one span to another. They need no lists and no decision.
+    const Command& command = cell->command;
+    const uint32_t operation = command.operation;
+    const size_t bytes = command.bytes;
+    if (cell + 2 < end && operation <= kStaging && command.sources == 1 && command.targets == 1 &&
+        bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
+      const Span& from = cell[1].span;
+      const Span& to = cell[2].span;
+      Piece source;
+      Piece target;
+      if (slots_.resolve(from.slot, from.offset, from.bytes, source) &&
+          slots_.resolve(to.slot, to.offset, to.bytes, target) && source.bytes >= bytes &&
+          target.bytes >= bytes) [[likely]] {
+        copyCached(target.data, source.data, bytes, operation == kOrdered);
+        if (operation != kStaging) tinyBytes += bytes;
+        cell += 3;
+        continue;
+      }
+    }
+    cell = runCommand(cell, end, chosen);
+  }
+
+  if (chosen != nullptr) chosen->countCached(tinyBytes);
+  order_.settle();
+  slots_.forgetLocations();
+  std::atomic_thread_fence(std::memory_order_release);
+}
+
+// Returns where the next command starts.
+[[gnu::noinline]] const CopyQueue::Cell* CopyQueue::runCommand(const Cell* cell, const Cell* end,
+                                                               CopyPolicy* policy) {
+  const Command command = cell->command;
+  const size_t spans = size_t{command.sources} + command.targets;
+  const size_t cells = 1 + spans + (isAtomic(command.operation) ? 1 : 0);
+  if (cells > static_cast<size_t>(end - cell)) {
+    refuse();
+    return end;
+  }
+  if (pieces_.size() < spans) pieces_.resize(spans);
+  const bool done =
+      isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
+  if (!done) refuse();
+  return cell + cells;
+}
+
+// Checks every span, and cuts the list to `bytes`. False if a span is bad or the list holds less.
+[[gnu::always_inline]] inline bool CopyQueue::resolve(const Cell* cell, std::span<Piece> pieces,
+                                                      size_t bytes) {
+  for (Piece& piece : pieces) {
+    const Span& span = cell++->span;
+    if (!slots_.resolve(span.slot, span.offset, span.bytes, piece)) return false;
+    piece.bytes = std::min(piece.bytes, bytes);
+    bytes -= piece.bytes;
+  }
+  return bytes == 0;
+}
+
+bool CopyQueue::runCopy(const Command& command, const Cell* spans, CopyPolicy* policy) {
+  const auto sources = std::span(pieces_).first(command.sources);
+  const auto targets = std::span(pieces_).subspan(command.sources, command.targets);
+  if (command.operation > kStaging || !resolve(spans, sources, command.bytes) ||
+      !resolve(spans + command.sources, targets, command.bytes)) {
+    return false;
+  }
+  const bool byPolicy = policy != nullptr && command.operation != kStaging;
+  const CachelessKernel* kernel = byPolicy ? policy->choose(targets, command.bytes) : nullptr;
+  copySge(targets, sources, command.bytes, kernel, command.operation == kOrdered, order_);
+  return true;
+}
+
+bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
+  uint64_t old = 0;
+  if (command.sources != 1 || spans->span.bytes != sizeof old) return false;
+  const auto source = std::span(pieces_).first(1);
+  const auto targets = std::span(pieces_).subspan(1, command.targets);
+  if (!resolve(spans, source, sizeof old) || !resolve(spans + 1, targets, targets.empty() ? 0 : sizeof old) ||
+      reinterpret_cast<uintptr_t>(source[0].data) % sizeof old != 0) {
+    return false;
+  }
+
+  order_.settle();
+  const Operands operands = spans[1 + command.targets].operands;
+  auto* word = reinterpret_cast<uint64_t*>(source[0].data);
+  // These builtins are full barriers on arm64 too.
+  old = command.operation == kFetchAdd
+            ? __sync_fetch_and_add(word, operands.compareOrAdd)
+            : __sync_val_compare_and_swap(word, operands.compareOrAdd, operands.swap);
+  const auto* result = reinterpret_cast<const uint8_t*>(&old);
+  for (const Piece& target : targets) {
+    moveBytes(target.data, result, target.bytes);
+    result += target.bytes;
+  }
+  return true;
+}
+
+}  // namespace soft_rdma

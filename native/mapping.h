@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace soft_rdma {
+
+size_t pageBytes();
+
+constexpr size_t roundDown(size_t value, size_t unit) { return value - value % unit; }
+constexpr size_t roundUp(size_t value, size_t unit) { return roundDown(value + unit - 1, unit); }
+
+// A memfd, or part of one, mapped into this process. The addresses stay valid for as long as the object
+// lives.
+class Mapping {
+ public:
+  // Copies of this size or more are worth a system call to fault their pages in at once.
+  static constexpr size_t kPrefaultBytes = size_t{64} << 10;
+
+  // Maps a whole memfd. Null, with errno set, on failure.
+  static std::shared_ptr<Mapping> ofFile(int fd);
+  static std::shared_ptr<Mapping> containing(const uint8_t* address);
+
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  // A second mapping of whole pages of this one. Null, with errno set, on failure.
+  [[nodiscard]] std::shared_ptr<Mapping> again(size_t offset, size_t bytes) const;
+  // Lets go of the memfd by putting private zero pages in its place.
+  void release();
+  // For a range of at least kPrefaultBytes. Costs next to nothing after the first time.
+  void prefault(const uint8_t* address, size_t bytes);
+
+  [[nodiscard]] uint8_t* base() const { return base_; }
+  [[nodiscard]] size_t bytes() const { return bytes_; }
+  // Added to an address, gives a number that is the same for that byte in every mapping of the memfd.
+  [[nodiscard]] uint64_t identityShift() const { return identity_ - reinterpret_cast<uintptr_t>(base_); }
+
+ private:
+  Mapping(uint8_t* base, size_t bytes, uint64_t identity);
+  static std::shared_ptr<Mapping> adopt(void* base, size_t bytes, uint64_t identity);
+
+  uint8_t* base_;
+  size_t bytes_;
+  uint64_t identity_;
+  // One bit for every kPrefaultBytes.
+  std::vector<std::atomic<uint64_t>> prefaulted_;
+};
+
+}  // namespace soft_rdma
