@@ -51,6 +51,8 @@ struct Gid {
 struct UdpEndpoint {
   Gid gid;
   uint16_t port;
+
+  bool operator==(const UdpEndpoint&) const = default;
 };
 
 // A sockaddr of either family.

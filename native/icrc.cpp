@@ -13,7 +13,12 @@ namespace {
 constexpr size_t kMaxIpHeaderBytes = 60;
 // The ICRC starts from a register of ones and eight 0xff bytes, which stand for InfiniBand's local header.
 constexpr uint32_t kRegisterBeforeIp = crc32::multiply(0xffffffff, crc32::power(crc32::kX, 32));
-constexpr size_t kBytesFromIdToPayload = sizeof(iphdr) - offsetof(iphdr, id) + sizeof(udphdr);
+
+// How far before the payload the fields start that change from packet to packet.
+constexpr size_t kToUdpLength = sizeof(udphdr) - offsetof(udphdr, len);
+constexpr size_t kToIpv4Length = sizeof(udphdr) + sizeof(iphdr) - offsetof(iphdr, tot_len);
+constexpr size_t kToIpv4Id = sizeof(udphdr) + sizeof(iphdr) - offsetof(iphdr, id);
+constexpr size_t kToIpv6Length = sizeof(udphdr) + sizeof(ip6_hdr) - offsetof(ip6_hdr, ip6_plen);
 
 // The register after IP and UDP headers, which are changed: what a router may rewrite counts as ones.
 uint32_t digestHeaders(std::span<uint8_t> headers, crc32::Function crc) {
@@ -47,16 +52,20 @@ uint32_t digestHeaders(const IpHeader& ip, const udphdr& udp, crc32::Function cr
 
 using ByteTables = std::array<std::array<uint32_t, 256>, 2>;
 
-// What the low and the high byte of an IPv4 id add to the register after the headers.
-constexpr ByteTables kIdTerms = [] {
-  constexpr uint32_t kShift = crc32::power(crc32::kX, 8 * kBytesFromIdToPayload);
-  ByteTables terms{};
-  for (uint32_t byte = 0; byte < 256; byte++) {
-    terms[0][byte] = crc32::multiply(byte << 8, kShift);
-    terms[1][byte] = crc32::multiply(byte, kShift);
-  }
-  return terms;
-}();
+// What a 16-bit header field that starts `Distance` bytes before the payload adds to the register there.
+template <size_t Distance>
+uint32_t fieldTerm(size_t value) {
+  static constexpr ByteTables kTerms = [] {
+    constexpr uint32_t kShift = crc32::power(crc32::kX, 8 * Distance);
+    ByteTables terms{};
+    for (uint32_t byte = 0; byte < 256; byte++) {
+      terms[0][byte] = crc32::multiply(byte << 8, kShift);
+      terms[1][byte] = crc32::multiply(byte, kShift);
+    }
+    return terms;
+  }();
+  return kTerms[0][value & 0xff] ^ kTerms[1][(value >> 8) & 0xff];
+}
 
 // By the low and the high byte of a payload's length, two factors that take a register from its ICRC back to
 // the id.
@@ -64,7 +73,7 @@ constexpr ByteTables kRewinds = [] {
   constexpr uint32_t kOneByte = crc32::power(crc32::kInverseX, 8);
   constexpr uint32_t kManyBytes = crc32::power(kOneByte, 256);
   ByteTables factors{};
-  factors[0][0] = crc32::power(kOneByte, kBytesFromIdToPayload - kIcrcBytes);
+  factors[0][0] = crc32::power(kOneByte, kToIpv4Id - kIcrcBytes);
   factors[1][0] = crc32::kOne;
   for (size_t byte = 1; byte < 256; byte++) {
     factors[0][byte] = crc32::multiply(factors[0][byte - 1], kOneByte);
@@ -88,14 +97,22 @@ std::optional<uint32_t> icrcOfIpPacket(std::span<const uint8_t> packet, crc32::F
                        crc);
 }
 
-uint16_t IcrcFlow::seal(std::span<uint8_t> payload, uint16_t id) {
+void IcrcFlow::aim(const UdpEndpoint& source, const UdpEndpoint& destination) {
+  if (source == source_ && destination == destination_) return;
+  source_ = source;
+  destination_ = destination;
+  ipv4_ = source.gid.isIpv4();
+  fixedRegister_ = digestFixedFields();
+}
+
+uint16_t IcrcFlow::seal(std::span<uint8_t> payload, uint16_t id) const {
   if (!ipv4_) id = 0;
   const uint32_t icrc = compute(payload, id);
   std::memcpy(payload.last(kIcrcBytes).data(), &icrc, kIcrcBytes);
   return id;
 }
 
-std::optional<uint16_t> IcrcFlow::check(std::span<const uint8_t> payload, uint16_t guessedId) {
+std::optional<uint16_t> IcrcFlow::check(std::span<const uint8_t> payload, uint16_t guessedId) const {
   if (!ipv4_) guessedId = 0;
   uint32_t difference = 0;
   std::memcpy(&difference, payload.last(kIcrcBytes).data(), kIcrcBytes);
@@ -110,24 +127,22 @@ std::optional<uint16_t> IcrcFlow::check(std::span<const uint8_t> payload, uint16
   return guessedId ^ ntohs(static_cast<uint16_t>(error));
 }
 
-uint32_t IcrcFlow::compute(std::span<const uint8_t> payload, uint16_t id) {
-  if (payload.size() != runLength_) {
-    runLength_ = payload.size();
-    runRegister_ = registerAfterHeaders(runLength_);
-  }
-  return digestPayload(runRegister_ ^ kIdTerms[0][id & 0xff] ^ kIdTerms[1][id >> 8], payload, crc_);
+uint32_t IcrcFlow::compute(std::span<const uint8_t> payload, uint16_t id) const {
+  const size_t udpBytes = sizeof(udphdr) + payload.size();
+  const uint32_t ipTerms = ipv4_
+                               ? fieldTerm<kToIpv4Length>(sizeof(iphdr) + udpBytes) ^ fieldTerm<kToIpv4Id>(id)
+                               : fieldTerm<kToIpv6Length>(udpBytes);
+  return digestPayload(fixedRegister_ ^ ipTerms ^ fieldTerm<kToUdpLength>(udpBytes), payload, crc_);
 }
 
-uint32_t IcrcFlow::registerAfterHeaders(size_t payloadBytes) const {
+uint32_t IcrcFlow::digestFixedFields() const {
   udphdr udp{};
   udp.source = htons(source_.port);
   udp.dest = htons(destination_.port);
-  udp.len = htons(static_cast<uint16_t>(sizeof udp + payloadBytes));
   if (ipv4_) {
     iphdr ip{};
     ip.version = 4;
     ip.ihl = sizeof ip / 4;
-    ip.tot_len = htons(static_cast<uint16_t>(sizeof ip + sizeof udp + payloadBytes));
     ip.frag_off = htons(IP_DF);
     ip.protocol = IPPROTO_UDP;
     ip.saddr = source_.gid.ipv4().s_addr;
@@ -136,7 +151,6 @@ uint32_t IcrcFlow::registerAfterHeaders(size_t payloadBytes) const {
   }
   ip6_hdr ip{};
   ip.ip6_vfc = 6 << 4;
-  ip.ip6_plen = udp.len;
   ip.ip6_nxt = IPPROTO_UDP;
   ip.ip6_src = source_.gid.ipv6();
   ip.ip6_dst = destination_.gid.ipv6();

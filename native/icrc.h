@@ -22,26 +22,25 @@ std::optional<uint32_t> icrcOfIpPacket(std::span<const uint8_t> packet, crc32::F
 // Payloads have kMinPayloadBytes to kMaxPayloadBytes. IPv4 packets are taken to have DF set and no options.
 class IcrcFlow {
  public:
-  IcrcFlow(const UdpEndpoint& source, const UdpEndpoint& destination)
-      : source_(source), destination_(destination), ipv4_(source.gid.isIpv4()) {}
+  // Nearly free while the endpoints stay the same.
+  void aim(const UdpEndpoint& source, const UdpEndpoint& destination);
 
   // Stores the ICRC that is right under IPv4 id `id`. Returns that id, or 0 on IPv6.
-  uint16_t seal(std::span<uint8_t> payload, uint16_t id);
+  uint16_t seal(std::span<uint8_t> payload, uint16_t id) const;
 
   // The IPv4 id under which the ICRC is right (0 on IPv6), if there is one. A right guess only saves time.
-  std::optional<uint16_t> check(std::span<const uint8_t> payload, uint16_t guessedId);
+  [[nodiscard]] std::optional<uint16_t> check(std::span<const uint8_t> payload, uint16_t guessedId) const;
 
  private:
-  uint32_t compute(std::span<const uint8_t> payload, uint16_t id);
-  [[nodiscard]] uint32_t registerAfterHeaders(size_t payloadBytes) const;
+  [[nodiscard]] uint32_t compute(std::span<const uint8_t> payload, uint16_t id) const;
+  [[nodiscard]] uint32_t digestFixedFields() const;
 
-  UdpEndpoint source_;
-  UdpEndpoint destination_;
-  bool ipv4_;
   crc32::Function crc_ = crc32::kernels().front().run;
-  // Payloads come in runs of one length, whose headers differ only in the id.
-  size_t runLength_ = 0;
-  uint32_t runRegister_ = 0;
+  UdpEndpoint source_{};
+  UdpEndpoint destination_{};
+  bool ipv4_ = false;
+  // The register after the headers with their lengths and id 0. A CRC is linear, so those are added later.
+  uint32_t fixedRegister_ = digestFixedFields();
 };
 
 }  // namespace soft_rdma

@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <cstring>
 
-#include "native/icrc.h"
-
 namespace soft_rdma {
 namespace {
 
@@ -27,22 +25,22 @@ bool continues(const Datagram& datagram, const UdpRow& row) {
 
 }  // namespace
 
-SealedRows sealRows(const UdpEndpoint& local, std::span<uint8_t> bytes, std::span<UdpRow> rows) {
+SealedRows RowSealer::seal(std::span<uint8_t> bytes, std::span<UdpRow> rows) {
   // Each row is copied before it is checked, since JavaScript can hand the table to another thread.
   UdpRow row = rows.front();
   SealedRows sealed{{row.peer, row.offset, 0, row.length}, 0};
-  if (const int error = refusal(row, local, bytes.size()); error != 0) {
+  if (const int error = refusal(row, local_, bytes.size()); error != 0) {
     rows.front().outcome = error;
     return sealed;
   }
-  IcrcFlow flow(local, row.peer.endpoint);
+  flow_.aim(local_, row.peer.endpoint);
   for (;;) {
     rows[sealed.count].outcome =
-        flow.seal(bytes.subspan(row.offset, row.length), static_cast<uint16_t>(sealed.count));
+        flow_.seal(bytes.subspan(row.offset, row.length), static_cast<uint16_t>(sealed.count));
     sealed.datagram.length += row.length;
     if (++sealed.count == rows.size() || row.length < sealed.datagram.segmentBytes) return sealed;
     row = rows[sealed.count];
-    if (!continues(sealed.datagram, row) || refusal(row, local, bytes.size()) != 0) return sealed;
+    if (!continues(sealed.datagram, row) || refusal(row, local_, bytes.size()) != 0) return sealed;
   }
 }
 
@@ -51,7 +49,7 @@ size_t DatagramSplitter::split(const Datagram& datagram, std::span<const uint8_t
   // A train of runts takes one row, which bounds the table.
   const bool runts = datagram.segmentBytes != 0 && datagram.segmentBytes < kMinPayloadBytes;
   const size_t step = datagram.segmentBytes == 0 || runts ? datagram.length : datagram.segmentBytes;
-  IcrcFlow flow(datagram.peer.endpoint, local_);
+  flow_.aim(datagram.peer.endpoint, local_);
   if (!senderCounts_) nextId_ = 0;
   size_t done = 0;
   size_t count = 0;
@@ -60,7 +58,7 @@ size_t DatagramSplitter::split(const Datagram& datagram, std::span<const uint8_t
     const size_t length = std::min(step, datagram.length - done);
     int outcome = -EBADMSG;
     if (!runts && length >= kMinPayloadBytes && length <= kMaxPayloadBytes) {
-      if (const auto id = flow.check(bytes.subspan(offset, length), nextId_)) {
+      if (const auto id = flow_.check(bytes.subspan(offset, length), nextId_)) {
         outcome = *id;
         nextId_ = *id + 1;
         if (count == 0) senderCounts_ = *id != 0;

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "native/gid.h"
+#include "native/icrc.h"
 
 namespace soft_rdma {
 
@@ -38,9 +39,19 @@ struct SealedRows {
   size_t count;
 };
 
-// Joins as many leading rows as fit one datagram, and gives them their ICRCs and outcomes. The count is 0 if
-// the first row cannot be sent; its outcome then says why.
-SealedRows sealRows(const UdpEndpoint& local, std::span<uint8_t> bytes, std::span<UdpRow> rows);
+// Joins rows into datagrams to send.
+class RowSealer {
+ public:
+  explicit RowSealer(const UdpEndpoint& local) : local_(local) {}
+
+  // Takes as many leading rows as fit one datagram, and gives them their ICRCs and outcomes. The count is 0
+  // if the first row cannot be sent; its outcome then says why.
+  SealedRows seal(std::span<uint8_t> bytes, std::span<UdpRow> rows);
+
+ private:
+  UdpEndpoint local_;
+  IcrcFlow flow_;
+};
 
 // Splits received datagrams into rows and checks their ICRCs.
 class DatagramSplitter {
@@ -53,6 +64,7 @@ class DatagramSplitter {
 
  private:
   UdpEndpoint local_;
+  IcrcFlow flow_;
   // Sockets start each datagram at IPv4 id 0, while Linux Soft-RoCE counts on.
   bool senderCounts_ = false;
   uint16_t nextId_ = 0;

@@ -56,6 +56,7 @@ std::shared_ptr<UdpBuffers> UdpBuffers::map() {
 UdpSocket::UdpSocket(const BoundUdp& bound, std::shared_ptr<UdpBuffers> buffers)
     : bound_(bound),
       buffers_(std::move(buffers)),
+      sealer_(bound.endpoint),
       splitter_(bound.endpoint),
       maxSegments_(bound.canSegment ? kMaxSegments : 1) {
   for (size_t slot = 0; slot < incoming_.size(); slot++) {
@@ -91,7 +92,7 @@ size_t UdpSocket::seal(size_t first, size_t maxRows, Envelope& envelope, msghdr&
     rows.front().outcome = -EOPNOTSUPP;
     return 0;
   }
-  const auto [datagram, count] = sealRows(bound_.endpoint, buffers_->sendBytes, rows);
+  const auto [datagram, count] = sealer_.seal(buffers_->sendBytes, rows);
   if (count == 0) return 0;
   envelope.address = SocketAddress::of(datagram.peer.endpoint, bound_.interfaceIndex);
   envelope.bytes = {&buffers_->sendBytes[datagram.offset], datagram.length};

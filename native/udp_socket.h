@@ -69,6 +69,7 @@ class UdpSocket {
 
   BoundUdp bound_;
   std::shared_ptr<UdpBuffers> buffers_;
+  RowSealer sealer_;
   DatagramSplitter splitter_;
   size_t maxSegments_;
   std::array<mmsghdr, kSendBatch> outgoing_{};
