@@ -75,8 +75,7 @@ Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
   Slot slot;
   slot.mapping = Mapping::containing(bytes.data());
   if (allocation || stable) {
-    slot.base = bytes.data();
-    slot.bytes = static_cast<double>(bytes.size());
+    slot.bytes = bytes;
     slot.owner = allocation;
     if (!allocation) slot.owner = std::make_shared<ReferencedArray>(info[0], bytes.size());
   } else {
@@ -108,8 +107,7 @@ Napi::Value importSlot(const Napi::CallbackInfo& info, Slots& slots) {
   if (!mapping) return Napi::Number::New(info.Env(), -error);
 
   Slot slot;
-  slot.base = mapping->base();
-  slot.bytes = static_cast<double>(mapping->bytes());
+  slot.bytes = {mapping->base(), mapping->bytes()};
   slot.mapping = mapping;
   slot.imported = true;
   auto imported = Napi::Object::New(info.Env());
@@ -127,7 +125,7 @@ Napi::Value viewSegment(const Napi::CallbackInfo& info, const Slots& slots) {
     throw Napi::RangeError::New(info.Env(), "the range is not inside an imported segment");
   }
   if (bytes == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
-  if (!lasting) return externalBuffer(info.Env(), slot.mapping, slot.base + offset, bytes);
+  if (!lasting) return externalBuffer(info.Env(), slot.mapping, slot.bytes.data() + offset, bytes);
   const size_t start = roundDown(offset, pageBytes());
   const auto mapping = slot.mapping->again(start, offset + bytes - start);
   if (!mapping) return negativeErrno(info.Env());

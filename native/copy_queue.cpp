@@ -32,34 +32,41 @@ void CopyQueue::run() {
   // JavaScript reads a peer's indexes with plain loads. On arm64 the copies must not read ahead of those.
   std::atomic_thread_fence(std::memory_order_acquire);
 
-  size_t tinyBytes = 0;
   for (const Cell* cell = cells_.get() + 1; cell < end;) {
-    // Most commands are tiny copies of one span to another. They need no lists and no decision.
-    const Command& command = cell->command;
-    const uint32_t operation = command.operation;
-    const size_t bytes = command.bytes;
-    if (cell + 2 < end && operation <= kStaging && command.sources == 1 && command.targets == 1 &&
-        bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
-      const Span& from = cell[1].span;
-      const Span& to = cell[2].span;
-      Piece source;
-      Piece target;
-      if (slots_.resolve(from.slot, from.offset, from.bytes, source) &&
-          slots_.resolve(to.slot, to.offset, to.bytes, target) && source.bytes >= bytes &&
-          target.bytes >= bytes) [[likely]] {
-        copyCached(target.data, source.data, bytes, operation == kOrdered);
-        if (operation != kStaging) tinyBytes += bytes;
-        cell += 3;
-        continue;
-      }
-    }
-    cell = runCommand(cell, end, chosen);
+    if (order_.settled()) cell = runTinyCopies(cell, end, chosen);
+    if (cell < end) cell = runCommand(cell, end, chosen);
   }
-
-  if (chosen != nullptr) chosen->countCached(tinyBytes);
   order_.settle();
   slots_.forgetLocations();
   std::atomic_thread_fence(std::memory_order_release);
+}
+
+// Most commands are tiny copies of one span to another, which need no lists and no decision. Runs them up to
+// the first command that is anything else, a bad one included, and returns where that starts.
+[[gnu::always_inline]] inline const CopyQueue::Cell* CopyQueue::runTinyCopies(const Cell* cell,
+                                                                              const Cell* end,
+                                                                              CopyPolicy* policy) {
+  Slots& slots = slots_;
+  size_t countedBytes = 0;
+  for (; end - cell >= 3; cell += 3) {
+    const uint32_t operation = cell->command.operation;
+    const size_t bytes = cell->command.bytes;
+    if (operation > kStaging || cell->command.sources != 1 || cell->command.targets != 1 ||
+        bytes >= CopyPolicy::kTinyBytes) [[unlikely]]
+      break;
+    const Span& from = cell[1].span;
+    const Span& to = cell[2].span;
+    Piece source;
+    Piece target;
+    if (from.bytes < bytes || to.bytes < bytes ||
+        !slots.resolve(from.slot, from.offset, from.bytes, source) ||
+        !slots.resolve(to.slot, to.offset, to.bytes, target)) [[unlikely]]
+      break;
+    if (operation != kStaging) countedBytes += bytes;
+    copyCached(target.data, source.data, bytes, operation == kOrdered);
+  }
+  if (policy != nullptr) policy->countCached(countedBytes);
+  return cell;
 }
 
 // Returns where the next command starts.
@@ -91,7 +98,8 @@ void CopyQueue::run() {
   return bytes == 0;
 }
 
-bool CopyQueue::runCopy(const Command& command, const Cell* spans, CopyPolicy* policy) {
+[[gnu::always_inline]] inline bool CopyQueue::runCopy(const Command& command, const Cell* spans,
+                                                      CopyPolicy* policy) {
   const auto sources = std::span(pieces_).first(command.sources);
   const auto targets = std::span(pieces_).subspan(command.sources, command.targets);
   if (command.operation > kStaging || !resolve(spans, sources, command.bytes) ||
@@ -99,8 +107,14 @@ bool CopyQueue::runCopy(const Command& command, const Cell* spans, CopyPolicy* p
     return false;
   }
   const bool byPolicy = policy != nullptr && command.operation != kStaging;
-  const CachelessKernel* kernel = byPolicy ? policy->choose(targets, command.bytes) : nullptr;
-  copySge(targets, sources, command.bytes, kernel, command.operation == kOrdered, order_);
+  const CachelessKernel* kernel = byPolicy ? policy->choose(targets, sources, command.bytes) : nullptr;
+  const bool ordered = command.operation == kOrdered;
+  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.settled() &&
+      command.bytes < Mapping::kPrefaultBytes) {
+    copyCached(targets[0].data, sources[0].data, command.bytes, ordered);
+  } else {
+    copySge(targets, sources, command.bytes, kernel, ordered, order_);
+  }
   return true;
 }
 

@@ -57,6 +57,7 @@ class CopyQueue {
   void run();
 
  private:
+  const Cell* runTinyCopies(const Cell* cell, const Cell* end, CopyPolicy* policy);
   const Cell* runCommand(const Cell* cell, const Cell* end, CopyPolicy* policy);
   bool resolve(const Cell* cell, std::span<Piece> pieces, size_t bytes);
   bool runCopy(const Command& command, const Cell* spans, CopyPolicy* policy);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -21,9 +22,8 @@ class MovableMemory {
 };
 
 struct Slot {
-  uint8_t* base = nullptr;
-  // A double, as offsets are. Negative while the slot is free or its memory has not been located.
-  double bytes = -1;
+  // Left empty for movable memory.
+  std::span<uint8_t> bytes;
   // The shared mapping that the memory lies in, if any.
   std::shared_ptr<Mapping> mapping;
   std::shared_ptr<const MovableMemory> movable;
@@ -55,57 +55,77 @@ class Slots {
     if (free_.empty()) {
       free_.push_back(static_cast<uint32_t>(slots_.size()));
       slots_.emplace_back();
+      extents_.emplace_back();
     }
     const uint32_t id = free_.back();
     free_.pop_back();
+    if (!slot.movable) extents_[id] = Extent(slot.bytes);
     slots_[id] = std::move(slot);
     return id;
   }
 
   // Null for a free slot.
   [[nodiscard]] const Slot* find(uint32_t id) const {
-    return id < slots_.size() && (slots_[id].bytes >= 0 || slots_[id].movable) ? &slots_[id] : nullptr;
+    return id < slots_.size() && (extents_[id].limit != 0 || slots_[id].movable) ? &slots_[id] : nullptr;
   }
 
   // `id` is in use.
   void remove(uint32_t id) {
-    slots_[id] = Slot{};
+    slots_[id] = {};
+    extents_[id] = {};
     free_.push_back(id);
   }
 
   // False unless the span lies inside the slot. Movable memory is located at its first use.
   [[gnu::always_inline]] bool resolve(uint32_t id, double offset, uint32_t bytes, Piece& piece) {
-    if (id >= slots_.size()) return false;
-    Slot& slot = slots_[id];
-    // Written so that NaN fails.
-    const double end = offset + bytes;
-    if (!(offset >= 0)) return false;
-    if (!(end <= slot.bytes) && !(locate(slot) && end <= slot.bytes)) [[unlikely]]
+    if (id >= extents_.size()) [[unlikely]]
       return false;
-    const auto start = static_cast<int64_t>(offset);
-    piece = {.data = slot.base + start, .bytes = bytes, .slot = &slot};
-    return static_cast<double>(start) >= offset;
+    const Extent& extent = extents_[id];
+    const uint64_t start = wholeNumber(offset);
+    if (!extent.holds(start, bytes)) [[unlikely]] {
+      if (!locate(id) || !extent.holds(start, bytes)) return false;
+    }
+    piece = {.data = extent.base + start, .bytes = bytes, .slot = &slots_[id]};
+    return true;
   }
 
   // Must be called before JavaScript runs again.
   void forgetLocations() {
-    for (Slot* slot : located_) slot->bytes = -1;
+    for (const uint32_t id : located_) extents_[id] = {};
     located_.clear();
   }
 
  private:
-  [[gnu::noinline]] bool locate(Slot& slot) {
-    if (!slot.movable || slot.bytes >= 0) return false;
-    const std::span<uint8_t> memory = slot.movable->locate();
-    located_.push_back(&slot);
-    slot.base = memory.data();
-    slot.bytes = static_cast<double>(memory.size());
+  // All that a bounds check needs.
+  struct Extent {
+    uint8_t* base = nullptr;
+    // The length plus one. 0, which nothing fits, while the slot is free or its memory has not been located.
+    uint64_t limit = 0;
+
+    Extent() = default;
+    explicit Extent(std::span<uint8_t> bytes) : base(bytes.data()), limit(bytes.size() + 1) {}
+    [[nodiscard]] bool holds(uint64_t offset, uint64_t bytes) const {
+      return offset < limit && bytes < limit - offset;
+    }
+  };
+
+  // Adding 2^52 leaves the nearest integer in the low bits. NaN, negative and huge numbers come out above
+  // 2^52.
+  static uint64_t wholeNumber(double value) {
+    return std::bit_cast<uint64_t>(value + 0x1p52) - std::bit_cast<uint64_t>(0x1p52);
+  }
+
+  [[gnu::noinline]] bool locate(uint32_t id) {
+    if (!slots_[id].movable || extents_[id].limit != 0) return false;
+    located_.push_back(id);
+    extents_[id] = Extent(slots_[id].movable->locate());
     return true;
   }
 
   std::vector<Slot> slots_ = std::vector<Slot>(1);
+  std::vector<Extent> extents_ = std::vector<Extent>(1);
   std::vector<uint32_t> free_;
-  std::vector<Slot*> located_;
+  std::vector<uint32_t> located_;
 };
 
 }  // namespace soft_rdma

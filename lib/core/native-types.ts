@@ -47,13 +47,20 @@ export interface NativeMemory {
 export interface CopyStatistics {
   cachedBytes: number;
   cachelessBytes: number;
+  /** The distinct target pages of recent copies. Only the adaptive mode keeps this estimate. */
   workingSetBytes: number;
 }
 
 export interface NativeCopy {
   /** `kernels` lists the cacheless copies that this CPU can run, best first. */
   cpuInfo(): { llcBytes: number; kernels: string[] };
-  /** `llcBytes` 0 means unknown. Returns the id that the copy queue's first cell names. */
+  /**
+   * `llcBytes` 0 means unknown. Returns the id that the copy queue's first cell names.
+   *
+   * Copies under 512 bytes always go through the cache. The adaptive mode bypasses it once the targets of
+   * recent copies, with their sources counted for at most as much again, reach the threshold. It forgets a page
+   * within two windows, each `period` / 128 times the threshold in bytes copied.
+   */
   createPolicy(
     mode: 'adaptive' | 'cacheless' | 'memcpy',
     thresholdPercent: number,
