@@ -11,9 +11,10 @@
 namespace soft_rdma {
 namespace {
 
-// MADV_POPULATE_WRITE, which is newer than the headers that releases are built with. Kernels before 5.14
-// refuse it, and the copy then faults the pages in one by one.
-constexpr int kPopulateWrite = 23;
+// MADV_POPULATE_READ, which is newer than the headers that releases are built with. On a memfd it maps pages
+// writable too, and unlike MADV_POPULATE_WRITE it maps 16 at a time. Kernels before 5.14 refuse it, and the
+// copy then faults the pages in one by one.
+constexpr int kPopulateRead = 22;
 
 }  // namespace
 
@@ -80,7 +81,7 @@ void Mapping::prefault(const uint8_t* address, size_t bytes) {
   }
   if (!untouched) return;
   const size_t start = roundDown(offset, pageBytes());
-  madvise(base_ + start, offset + bytes - start, kPopulateWrite);
+  madvise(base_ + start, offset + bytes - start, kPopulateRead);
 }
 
 }  // namespace soft_rdma

@@ -99,7 +99,8 @@ export interface NativeEvents {
   onReadable(callback: () => void): void;
   /** Whether the watcher keeps the event loop alive. */
   keepAlive(on: boolean): void;
-  watch(fd: number): 0 | NegativeErrno;
+  /** Returns 0 or a negative errno. */
+  watch(fd: number): number;
   /** Fills `fds` with watched descriptors that are readable or hung up, without waiting. Returns how many. */
   readable(fds: Int32Array): number;
   /** Stops watching and closes a descriptor that this instance handed out. */
