@@ -7,6 +7,7 @@
 
 #include "binding/areas.h"
 #include "binding/arguments.h"
+#include "binding/external_buffer.h"
 #include "binding/instance.h"
 #include "native/icrc.h"
 #include "native/udp_socket.h"
@@ -25,7 +26,7 @@ Gid gidArgument(const Napi::CallbackInfo& info, size_t index) {
 // The socket and each ArrayBuffer hold the memory, so neither can pull it from under the other.
 template <typename Array>
 Napi::ArrayBuffer share(Napi::Env env, const std::shared_ptr<UdpBuffers>& buffers, Array& part) {
-  return Napi::ArrayBuffer::New(env, part.data(), sizeof part, [buffers](Napi::Env, void*) {});
+  return externalBuffer(env, buffers, part.data(), sizeof part);
 }
 
 Napi::Value open(const Napi::CallbackInfo& info) {

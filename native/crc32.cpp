@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "native/carryless.h"
+#include "native/cpu.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -151,11 +152,6 @@ SOFT_RDMA_WIDE uint32_t byLines(uint64_t head, const uint8_t* bytes, size_t leng
   return finish(join(quarter<0>(a), quarter<1>(a), quarter<2>(a), quarter<3>(a)), bytes, length);
 }
 
-__attribute__((target("xsave"))) bool systemSavesAvx512() {
-  constexpr uint64_t kVectorAndMaskRegisters = 0xe6;
-  return (_xgetbv(0) & kVectorAndMaskRegisters) == kVectorAndMaskRegisters;
-}
-
 std::vector<Kernel> hardwareKernels() {
   const auto all = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
   unsigned eax = 0;
@@ -164,8 +160,8 @@ std::vector<Kernel> hardwareKernels() {
   unsigned edx = 0;
   if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || !all(ecx, bit_PCLMUL | bit_SSE4_1)) return {};
   std::vector<Kernel> found;
-  if (all(ecx, bit_OSXSAVE) && systemSavesAvx512() && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 &&
-      all(ebx, bit_AVX512F | bit_AVX512VL) && all(ecx, bit_VPCLMULQDQ)) {
+  if (hasAvx512() && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && all(ebx, bit_AVX512VL) &&
+      all(ecx, bit_VPCLMULQDQ)) {
     found.push_back({"vpclmulqdq", byLines});
   }
   found.push_back({"pclmulqdq", byBlocks});
