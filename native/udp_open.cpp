@@ -80,6 +80,9 @@ int configureIpv6(const BoundUdp& bound) {
   const auto set = [&](int name, const auto& value) {
     return setSocketOption(bound.fd, IPPROTO_IPV6, name, value);
   };
+  // An IPv6 member otherwise hears its group on every interface. Linux before 5.7 refuses this to plain
+  // users.
+  if (bound.isGroup) setSocketOption(bound.fd, SOL_SOCKET, kBindToInterfaceIndex, bound.interfaceIndex);
   const ipv6_mreq membership{bound.endpoint.gid.ipv6(), bound.interfaceIndex};
   return firstError({
       set(IPV6_MTU_DISCOVER, int{IPV6_PMTUDISC_DO}),

@@ -7,6 +7,7 @@
 namespace soft_rdma {
 
 // Spelled out because the oldest C library that we build against lacks them.
+inline constexpr int kBindToInterfaceIndex = 62;
 inline constexpr int kUdpNoCheck6Rx = 102;
 inline constexpr int kUdpSegment = 103;
 inline constexpr int kUdpGro = 104;
