@@ -154,7 +154,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (size_t i = 0; i < memories.size(); i++) {
     for (uint8_t& byte : memories[i]) byte = (noise *= 0x9e3779b1) >> 24;
     slots.add(i % 2 == 0 ? Slot{.movable = std::make_shared<Movable>(memories[i])}
-                         : Slot{.base = memories[i].data(), .bytes = double(memories[i].size())});
+                         : Slot{.bytes = memories[i]});
   }
 
   const auto mode = input.PickValueInArray({CopyMode::kAdaptive, CopyMode::kCacheless, CopyMode::kMemcpy});
