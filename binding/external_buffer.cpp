@@ -35,8 +35,8 @@ void* hold(napi_env env, Held held) {
   weigh(env, held.extraWeight);
   const std::scoped_lock lock(ledger().mutex);
   ledger().held.emplace(++ledger().lastTicket, std::move(held));
-  return reinterpret_cast<void*>(
-      ledger().lastTicket);  // NOLINT(performance-no-int-to-ptr): never dereferenced
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a ticket is never dereferenced.
+  return reinterpret_cast<void*>(ledger().lastTicket);
 }
 
 void letGo(napi_env env, void* /*data*/, void* ticket) {
