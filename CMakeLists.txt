@@ -31,7 +31,8 @@ target_link_libraries(soft-rdma PRIVATE Threads::Threads)
 target_link_options(soft-rdma PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 
 if(SOFT_RDMA_SANITIZE)
+  # The vptr check opens a pipe, and so reports false errors in the tests that run out of descriptors.
   target_compile_options(soft-rdma PRIVATE
-    -fsanitize=${SOFT_RDMA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g -O1)
+    -fsanitize=${SOFT_RDMA_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer -g -O1)
   target_link_options(soft-rdma PRIVATE -fsanitize=${SOFT_RDMA_SANITIZE})
 endif()

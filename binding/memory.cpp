@@ -36,11 +36,6 @@ class ReferencedArray final : public MovableMemory {
   size_t bytes_;
 };
 
-Napi::Value negativeErrno(Napi::Env env) {
-  const int error = errno;
-  return Napi::Number::New(env, -error);
-}
-
 size_t pageOffsetOf(std::span<uint8_t> bytes) { return reinterpret_cast<uintptr_t>(bytes.data()) % 4096; }
 
 uint32_t slotArgument(const Napi::CallbackInfo& info, size_t index, const Slots& slots) {
@@ -53,7 +48,7 @@ Napi::Value alloc(const Napi::CallbackInfo& info) {
   const size_t bytes = sizeArgument(info, 0);
   const bool alone = booleanArgument(info, 1);
   const auto allocation = Allocation::make(bytes, alone);
-  if (!allocation) return negativeErrno(info.Env());
+  if (!allocation) return Napi::Number::New(info.Env(), -errno);
   return externalBuffer(info.Env(), allocation, allocation->base(), bytes, alone ? kDescriptorWeight : 0);
 }
 
@@ -90,13 +85,6 @@ Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
   return pinned;
 }
 
-void unpin(const Napi::CallbackInfo& info, Slots& slots) {
-  const uint32_t id = slotArgument(info, 0, slots);
-  const Slot& slot = *slots.find(id);
-  if (slot.imported && slot.mapping.use_count() > 1) slot.mapping->release();
-  slots.remove(id);
-}
-
 Napi::Value importSlot(const Napi::CallbackInfo& info, Slots& slots) {
   const int fd = int32Argument(info, 0);
   DescriptorSet& descriptors = Instance::of(info.Env()).descriptors;
@@ -109,6 +97,7 @@ Napi::Value importSlot(const Napi::CallbackInfo& info, Slots& slots) {
   Slot slot;
   slot.bytes = {mapping->base(), mapping->bytes()};
   slot.mapping = mapping;
+  slot.owner = leaseOf(mapping);
   slot.imported = true;
   auto imported = Napi::Object::New(info.Env());
   imported.Set("slot", slots.add(std::move(slot)));
@@ -125,11 +114,7 @@ Napi::Value viewSegment(const Napi::CallbackInfo& info, const Slots& slots) {
     throw Napi::RangeError::New(info.Env(), "the range is not inside an imported segment");
   }
   if (bytes == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
-  if (!lasting) return externalBuffer(info.Env(), slot.mapping, slot.bytes.data() + offset, bytes);
-  const size_t start = roundDown(offset, pageBytes());
-  const auto mapping = slot.mapping->again(start, offset + bytes - start);
-  if (!mapping) return negativeErrno(info.Env());
-  return externalBuffer(info.Env(), mapping, mapping->base() + (offset - start), bytes);
+  return externalBuffer(info.Env(), lasting ? slot.owner : slot.mapping, slot.bytes.data() + offset, bytes);
 }
 
 }  // namespace
@@ -139,7 +124,7 @@ void exportMemory(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "alloc", [](Info info) { return alloc(info); });
   exportFunction(exports, "discard", [](Info info) { discard(info); });
   exportFunction(exports, "pin", [&slots](Info info) { return pin(info, slots); });
-  exportFunction(exports, "unpin", [&slots](Info info) { unpin(info, slots); });
+  exportFunction(exports, "unpin", [&slots](Info info) { slots.remove(slotArgument(info, 0, slots)); });
   exportFunction(exports, "pageOffset", [](Info info) {
     return Napi::Value::From(info.Env(), pageOffsetOf(bytesArgument(info, 0)));
   });

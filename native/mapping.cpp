@@ -31,28 +31,21 @@ Mapping::~Mapping() {
   munmap(base_, bytes_);
 }
 
-std::shared_ptr<Mapping> Mapping::adopt(void* base, size_t bytes, uint64_t identity) {
-  if (base == MAP_FAILED) return nullptr;
-  std::shared_ptr<Mapping> mapping(new Mapping(static_cast<uint8_t*>(base), bytes, identity));
-  AddressIndex<Mapping>::shared().add(mapping);
-  return mapping;
-}
-
 std::shared_ptr<Mapping> Mapping::ofFile(int fd) {
   struct stat status {};
   if (fstat(fd, &status) != 0) return nullptr;
   const auto bytes = static_cast<size_t>(status.st_size);
   // Above every real address. Two files that collide here only cost a needless fence.
   const uint64_t identity = (uint64_t{1} << 62) | ((status.st_ino & 0xfffff) << 40);
-  return adopt(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0), bytes, identity);
+  void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (base == MAP_FAILED) return nullptr;
+  std::shared_ptr<Mapping> mapping(new Mapping(static_cast<uint8_t*>(base), bytes, identity));
+  AddressIndex<Mapping>::shared().add(mapping);
+  return mapping;
 }
 
 std::shared_ptr<Mapping> Mapping::containing(const uint8_t* address) {
   return AddressIndex<Mapping>::shared().containing(address);
-}
-
-std::shared_ptr<Mapping> Mapping::again(size_t offset, size_t bytes) const {
-  return adopt(mremap(base_ + offset, 0, bytes, MREMAP_MAYMOVE), bytes, identity_ + offset);
 }
 
 void Mapping::release() {

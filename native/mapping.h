@@ -13,14 +13,14 @@ size_t pageBytes();
 constexpr size_t roundDown(size_t value, size_t unit) { return value - value % unit; }
 constexpr size_t roundUp(size_t value, size_t unit) { return roundDown(value + unit - 1, unit); }
 
-// A memfd, or part of one, mapped into this process. The addresses stay valid for as long as the object
+// A memfd mapped into this process. The addresses stay valid for as long as the object
 // lives.
 class Mapping {
  public:
   // Copies of this size or more are worth a system call to fault their pages in at once.
   static constexpr size_t kPrefaultBytes = size_t{64} << 10;
 
-  // Maps a whole memfd. Null, with errno set, on failure.
+  // Null, with errno set, on failure.
   static std::shared_ptr<Mapping> ofFile(int fd);
   static std::shared_ptr<Mapping> containing(const uint8_t* address);
 
@@ -28,8 +28,6 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
 
-  // A second mapping of whole pages of this one. Null, with errno set, on failure.
-  [[nodiscard]] std::shared_ptr<Mapping> again(size_t offset, size_t bytes) const;
   // Lets go of the memfd by putting private zero pages in its place.
   void release();
   // For a range of at least kPrefaultBytes. Costs next to nothing after the first time.
@@ -42,7 +40,6 @@ class Mapping {
 
  private:
   Mapping(uint8_t* base, size_t bytes, uint64_t identity);
-  static std::shared_ptr<Mapping> adopt(void* base, size_t bytes, uint64_t identity);
 
   uint8_t* base_;
   size_t bytes_;
@@ -50,5 +47,11 @@ class Mapping {
   // One bit for every kPrefaultBytes.
   std::vector<std::atomic<uint64_t>> prefaulted_;
 };
+
+// Releases a mapping when the last holder that needs its contents has gone, whoever still needs its
+// addresses.
+inline std::shared_ptr<void> leaseOf(const std::shared_ptr<Mapping>& mapping) {
+  return {mapping.get(), [mapping](void* /*unused*/) { mapping->release(); }};
+}
 
 }  // namespace soft_rdma

@@ -27,7 +27,7 @@ export interface NativeMemory {
    * `stable` promises that nothing can detach or shrink it. `alloc` memory stays mapped while pinned.
    */
   pin(bytes: Uint8Array, stable: boolean): Pinned;
-  /** Frees a slot. An imported segment lets go of its memfd at once; views of it stay safe to touch. */
+  /** Frees a slot. An import lets go of its memfd once no lasting view is left; other views stay safe to touch. */
   unpin(slot: number): void;
   /** The host address modulo 4096. */
   pageOffset(bytes: Uint8Array): number;
@@ -36,7 +36,7 @@ export interface NativeMemory {
   segmentLives(segment: number): boolean;
   /** Maps a peer's sealed segment, and closes `fd` whatever the outcome. */
   importSegment(fd: number): { slot: number; bytes: number } | NegativeErrno;
-  /** Part of an imported segment. With `lasting` it is mapped again, and so outlives `unpin`. */
+  /** Part of an imported segment. A `lasting` view keeps the segment shared beyond `unpin`. */
   viewSegment(slot: number, offset: number, length: number, lasting: boolean): ArrayBuffer | NegativeErrno;
   /** Signs this process up for `barrier`. False where the kernel refuses. */
   enableBarrier(): boolean;

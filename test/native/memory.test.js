@@ -174,24 +174,35 @@ describe('discard', () => {
 });
 
 describe('import', () => {
-  test('shares bytes both ways; after unpin only lasting views still do', () => {
+  test('shares bytes both ways until unpin, and stale views stay safe', () => {
     const own = allocated(128 * KiB, true);
     const fd = native.openSegment(own.segment);
     const { slot, bytes } = native.importSegment(fd);
     expect(bytes).toBe(128 * KiB);
     expect(() => statSync(`/proc/self/fd/${fd}`)).toThrow(/ENOENT/);
-    const [view, lasting] = [false, true].map(
-      (lasts) => new Uint8Array(native.viewSegment(slot, 70_000, 9, lasts)),
-    );
+    const view = new Uint8Array(native.viewSegment(slot, 70_000, 9, false));
     own.bytes[70_000] = 1;
     view[1] = 2;
-    expect([view[0], lasting[0], lasting[1], own.bytes[70_001]]).toEqual([1, 1, 2, 2]);
+    expect([view[0], own.bytes[70_001]]).toEqual([1, 2]);
     expect(() => native.viewSegment(slot, bytes - 1, 2, false)).toThrow(RangeError);
 
     native.unpin(slot);
     view[0] = 3;
-    lasting[1] = 4;
-    expect([own.bytes[70_000], own.bytes[70_001], view[1]]).toEqual([1, 4, 0]);
+    expect([own.bytes[70_000], view[1]]).toEqual([1, 0]);
+  });
+
+  test('a lasting view outlives unpin and the owner, and holds the memfd until it is collected', async () => {
+    const own = allocated(4096, true);
+    const { ino } = statOf(own.segment);
+    const { slot } = native.importSegment(native.openSegment(own.segment));
+    const views = [false, true].map((lasting) => new Uint8Array(native.viewSegment(slot, 100, 9, lasting)));
+    native.unpin(slot);
+    own.bytes[100] = 1;
+    native.discard(own.bytes.buffer);
+    expect([views[1][0], isMapped(ino)]).toEqual([1, true]);
+    views.length = 1;
+    await collect();
+    expect([views[0][0], isMapped(ino)]).toEqual([0, false]);
   });
 
   test('refuses what is no segment, and closes only its own descriptors', () => {

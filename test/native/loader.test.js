@@ -1,0 +1,40 @@
+import { spawnSync } from 'node:child_process';
+import { expect, test } from 'vitest';
+
+const loaderUrl = JSON.stringify(new URL('../../dist/core/native.js', import.meta.url));
+
+function runModule(source, env) {
+  const options = { encoding: 'utf8', env: { ...process.env, ...env } };
+  return spawnSync(process.execPath, ['--input-type=module', '-e', source], options);
+}
+
+test('another platform gets one clear sentence', () => {
+  const { stderr } = runModule(
+    `Object.defineProperty(process, 'platform', { value: 'darwin' }); await import(${loaderUrl});`,
+  );
+  expect(stderr).toContain('Error: soft-rdma runs only on Linux, and this is darwin.');
+});
+
+test('a system that no binary fits is told how to build one', () => {
+  const { stderr } = runModule(`await import(${loaderUrl});`, {
+    npm_config_arch: 'mips',
+    PREBUILDS_ONLY: '1',
+  });
+  expect(stderr).toMatch(/Error: No soft-rdma binary fits .* `npx soft-rdma build`/);
+});
+
+test('a parent that never loads the addon outlives the Workers that do', () => {
+  const worker = `import(${loaderUrl}).then(({ native }) => {
+    require('node:worker_threads').parentPort.postMessage('loaded');
+    for (;;) native.unpin(native.pin(new Uint8Array(native.alloc(64, false)), false).slot);
+  });`;
+  const { status, stderr } = runModule(`
+    import { once } from 'node:events';
+    import { Worker } from 'node:worker_threads';
+    for (let i = 0; i < 10; i++) {
+      const worker = new Worker(${JSON.stringify(worker)}, { eval: true, execArgv: [] });
+      await once(worker, 'message');
+      await worker.terminate();
+    }`);
+  expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
+});
