@@ -109,6 +109,9 @@ void exportEvents(Napi::Object exports) {
   exportFunction(exports, "watch", [&watcher](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), watcher.watch(descriptorArgument(info, 0)));
   });
+  exportFunction(exports, "unwatch", [&watcher](const Napi::CallbackInfo& info) {
+    watcher.poller.remove(int32Argument(info, 0));
+  });
   exportFunction(exports, "readable", [&watcher](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), watcher.poller.readable(descriptorsArgument(info, 0)));
   });

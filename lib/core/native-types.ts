@@ -101,6 +101,7 @@ export interface NativeEvents {
   keepAlive(on: boolean): void;
   /** Returns 0 or a negative errno. */
   watch(fd: number): number;
+  unwatch(fd: number): void;
   /** Fills `fds` with watched descriptors that are readable or hung up, without waiting. Returns how many. */
   readable(fds: Int32Array): number;
   /** Stops watching and closes a descriptor that this instance handed out. */

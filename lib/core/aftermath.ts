@@ -1,0 +1,24 @@
+// Work that must not run in the middle of an engine's pass, because it calls user code or tears down the
+// queues that the pass is walking. It runs as the verbs call returns.
+
+const tasks: (() => void)[] = [];
+let settling = false;
+
+export function afterwards(task: () => void): void {
+  if (tasks.push(task) === 1) queueMicrotask(settle);
+}
+
+export function settle(): void {
+  if (tasks.length !== 0 && !settling) runTasks();
+}
+
+function runTasks(): void {
+  let started = 0;
+  settling = true;
+  try {
+    while (started < tasks.length) tasks[started++]();
+  } finally {
+    tasks.splice(0, started);
+    settling = false;
+  }
+}

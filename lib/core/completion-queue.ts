@@ -1,0 +1,231 @@
+import type { WorkCompletion } from './completion.js';
+import { WcFlags, type WcStatus } from './constants.js';
+import { native } from './native.js';
+import { pollChannel, trace } from './trace.js';
+
+/** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
+export class Slots {
+  used = 0;
+  constructor(public capacity: number) {}
+}
+
+export const enum Armed {
+  NO,
+  SOLICITED,
+  ANY,
+}
+
+/** A completion's first word: status | opcode << 8 | wc_flags << 16, and this bit. */
+export const enum Summary {
+  OPCODE_SHIFT = 8,
+  FLAGS_SHIFT = 16,
+  SOLICITED = 1 << 24,
+}
+
+/** An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. */
+const enum Word {
+  SUMMARY,
+  BYTE_LEN,
+  QP_NUM,
+  FREES,
+  IMMEDIATE,
+  SRC_QP,
+  SRC_PORT,
+  SHIFT = 3,
+}
+
+/** Stands in for the id of a failed request. */
+export class Explained {
+  constructor(
+    readonly id: unknown,
+    readonly reason: string,
+  ) {}
+}
+
+const NO_SLOTS = new Slots(0);
+const { GRH, WITH_IMM, WITH_INV } = WcFlags;
+
+function alignedWords(entries: number): Int32Array {
+  const buffer = new ArrayBuffer(entries * 32 + 64);
+  return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
+}
+
+export function blankCompletion(): WorkCompletion<unknown> {
+  return {
+    wr_id: undefined,
+    status: 0,
+    opcode: 0,
+    byte_len: 0,
+    qp_num: 0,
+    wc_flags: 0,
+    imm_data: 0,
+    invalidated_rkey: 0,
+    src_qp: 0,
+    src_port: 0,
+    reason: undefined,
+  };
+}
+
+export interface CompletionListener {
+  /** The armed condition was met (CQ-4). */
+  notify(): void;
+  overrun(): void;
+}
+
+export class CompletionQueue {
+  private words: Int32Array = new Int32Array(0);
+  private ids: unknown[] = [];
+  private owners: Slots[] = [];
+  private mask = 0;
+  private head = 0;
+  private tail = 0;
+  /** `capacity`, or -1 after an overrun so that nothing more fits. */
+  private room = 0;
+  capacity = 0;
+  armed = Armed.NO;
+  /** Queue pairs on the network that complete here. */
+  networkUsers = 0;
+  /** Called inside the engine when the queue stops being empty, so it may only schedule. */
+  onWork: (() => void) | undefined = undefined;
+
+  constructor(
+    capacity: number,
+    private readonly listener: CompletionListener,
+  ) {
+    this.resize(capacity);
+  }
+
+  get count(): number {
+    return (this.tail - this.head) | 0;
+  }
+
+  get hasOverrun(): boolean {
+    return this.room < 0;
+  }
+
+  /** False if the completion was lost to an overrun (CQ-2). */
+  push(id: unknown, summary: number, byteLen: number, qpNum: number, owner: Slots, frees: number): boolean {
+    const { tail, count, words } = this;
+    if (count >= this.room) return this.overrun(owner, frees);
+    const slot = tail & this.mask;
+    const at = slot << Word.SHIFT;
+    words[at + Word.FREES] = frees;
+    words[at + Word.QP_NUM] = qpNum;
+    words[at + Word.BYTE_LEN] = byteLen;
+    words[at + Word.SUMMARY] = summary;
+    this.ids[slot] = id;
+    if (this.owners[slot] !== owner) this.owners[slot] = owner;
+    this.tail = (tail + 1) | 0;
+    if (this.armed !== Armed.NO) this.notifyIfWanted(summary);
+    if (count === 0) this.onWork?.();
+    return true;
+  }
+
+  /** Adds what only some receives have to the completion just pushed. */
+  annotate(immediate: number, srcQp: number, srcPort: number): void {
+    const at = ((this.tail - 1) & this.mask) << Word.SHIFT;
+    this.words[at + Word.IMMEDIATE] = immediate;
+    this.words[at + Word.SRC_QP] = srcQp;
+    this.words[at + Word.SRC_PORT] = srcPort;
+  }
+
+  /** Moves the oldest completion into `wc`. */
+  pop(wc: WorkCompletion<unknown>): void {
+    const { head, words } = this;
+    const slot = head & this.mask;
+    const at = slot << Word.SHIFT;
+    const summary = words[at + Word.SUMMARY];
+    const status: WcStatus = summary & 0xff;
+    const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
+    const id = this.ids[slot];
+    const failed = (summary & 0xff) !== 0 && id instanceof Explained;
+    wc.wr_id = failed ? id.id : id;
+    wc.status = status;
+    wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+    wc.byte_len = words[at + Word.BYTE_LEN] >>> 0;
+    wc.qp_num = words[at + Word.QP_NUM];
+    wc.wc_flags = flags;
+    if (flags === 0) wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+    else this.readAnnotation(wc, at, flags);
+    wc.reason = failed ? id.reason : undefined;
+    // `wc` may be the user's, with setters that polled or closed something.
+    if (this.head !== head) return;
+    this.owners[head & this.mask].used -= words[at + Word.FREES];
+    this.ids[head & this.mask] = undefined;
+    this.head = (head + 1) | 0;
+  }
+
+  /** Fills `array` from index 0, reusing the objects that it holds. */
+  popInto(array: WorkCompletion<unknown>[], max: number): number {
+    const traced = pollChannel.hasSubscribers;
+    let filled = 0;
+    for (; filled < max; filled++) {
+      if (this.head === this.tail) break;
+      let wc = filled < array.length ? array[filled] : undefined;
+      if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
+      if (this.head === this.tail) break;
+      this.pop(wc);
+      if (traced) trace(pollChannel, { wc: { ...wc } });
+    }
+    return filled;
+  }
+
+  /** CQ-3 */
+  resize(capacity: number): void {
+    const size = 2 ** Math.ceil(Math.log2(capacity));
+    const { words, ids, owners, mask } = this;
+    this.words = alignedWords(size);
+    this.ids = Array.from<unknown>({ length: size });
+    this.owners = this.ids.map(() => NO_SLOTS);
+    this.mask = size - 1;
+    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
+      this.put(index, words, ids, owners, index & mask);
+    }
+    this.capacity = capacity;
+    if (!this.hasOverrun) this.room = capacity;
+  }
+
+  /** Removes one queue pair's completions and keeps the others in order (QP-5). */
+  purge(qpNum: number): void {
+    const { words, ids, owners, mask } = this;
+    let kept = this.tail;
+    for (let index = this.tail; index !== this.head;) {
+      index = (index - 1) | 0;
+      const at = (index & mask) << Word.SHIFT;
+      if (words[at + Word.QP_NUM] === qpNum) owners[index & mask].used -= words[at + Word.FREES];
+      else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
+    }
+    for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
+  }
+
+  private put(index: number, words: Int32Array, ids: unknown[], owners: Slots[], from: number): void {
+    const slot = index & this.mask;
+    this.words.set(words.subarray(from << Word.SHIFT, (from + 1) << Word.SHIFT), slot << Word.SHIFT);
+    this.ids[slot] = ids[from];
+    this.owners[slot] = owners[from];
+  }
+
+  private readAnnotation(wc: WorkCompletion<unknown>, at: number, flags: number): void {
+    const immediate = this.words[at + Word.IMMEDIATE] >>> 0;
+    wc.imm_data = flags & WITH_IMM ? immediate : 0;
+    wc.invalidated_rkey = flags & WITH_INV ? immediate : 0;
+    wc.src_qp = flags & GRH ? this.words[at + Word.SRC_QP] : 0;
+    wc.src_port = flags & GRH ? this.words[at + Word.SRC_PORT] : 0;
+  }
+
+  /** CQ-5 */
+  private notifyIfWanted(summary: number): void {
+    if (this.armed === Armed.SOLICITED && (summary & (Summary.SOLICITED | 0xff)) === 0) return;
+    this.armed = Armed.NO;
+    this.listener.notify();
+  }
+
+  private overrun(owner: Slots, frees: number): false {
+    owner.used -= frees;
+    if (!this.hasOverrun) {
+      this.room = -1;
+      this.listener.overrun();
+    }
+    return false;
+  }
+}

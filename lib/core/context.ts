@@ -1,0 +1,39 @@
+import type { EventType } from './constants.js';
+import { PortCounters } from './counters.js';
+import type { Gid } from './gid.js';
+import { KeyIssuer } from './keys.js';
+import { MULTICAST_QPN } from './limits.js';
+import type { QueuePair } from './queue-pair.js';
+import type { Runtime } from './runtime.js';
+
+const FIRST_QPN = 2;
+
+/** What the engines need of one device. */
+export class Context {
+  readonly counters = new PortCounters();
+  readonly keys: KeyIssuer;
+  readonly queuePairs = new Map<number, QueuePair>();
+  /** The members of each multicast group, by the text of the address that its packets carry. */
+  readonly groups = new Map<string, Map<QueuePair, number>>();
+  private lastQpn: number;
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly hostGid: Gid,
+    readonly pkeys: readonly number[],
+    readonly copyPolicy: number,
+    /** Queues an asynchronous event (EV-1). */
+    readonly raise: (type: EventType, qp: QueuePair, reason?: string) => void,
+  ) {
+    this.keys = new KeyIssuer(runtime);
+    // A random start keeps a restarted program from answering to its predecessor's numbers.
+    this.lastQpn = FIRST_QPN + (runtime.random32() % 0x100000);
+  }
+
+  /** QP-8 */
+  nextQpn(): number {
+    do this.lastQpn = this.lastQpn + 1 === MULTICAST_QPN ? FIRST_QPN : this.lastQpn + 1;
+    while (this.queuePairs.has(this.lastQpn));
+    return this.lastQpn;
+  }
+}

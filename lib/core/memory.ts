@@ -1,0 +1,49 @@
+import { isSharedArrayBuffer } from 'node:util/types';
+import { copies } from './copy-queue.js';
+import type { Pinned } from './native-types.js';
+import { native } from './native.js';
+
+/** Bytes that copy commands can name. A fast-registered region is a chain of these. */
+export class Memory {
+  readonly slot: number;
+  readonly segment: number;
+  readonly segmentOffset: number;
+  readonly pageOffset: number;
+  next: Memory | undefined = undefined;
+
+  /** `witness` reads as empty once the buffer is detached or has shrunk. */
+  constructor(
+    readonly witness: Uint8Array,
+    readonly length: number,
+    pinned: Pinned,
+  ) {
+    this.slot = pinned.slot;
+    this.segment = pinned.segment;
+    this.segmentOffset = pinned.segmentOffset;
+    this.pageOffset = pinned.pageOffset;
+  }
+
+  /** The user's bytes, which may be detached or shrunk at any time. */
+  static borrow(bytes: Uint8Array): Memory {
+    return new Memory(bytes, bytes.length, native.pin(bytes, isSharedArrayBuffer(bytes.buffer)));
+  }
+
+  /** A buffer that user code never sees. */
+  static own(buffer: ArrayBuffer): Memory {
+    const bytes = new Uint8Array(buffer);
+    return new Memory(bytes, bytes.length, native.pin(bytes, true));
+  }
+
+  release(): void {
+    copies.flush();
+    native.unpin(this.slot);
+    this.next?.release();
+  }
+}
+
+export const NO_MEMORY = new Memory(new Uint8Array(0), 0, {
+  slot: -1,
+  segment: 0,
+  segmentOffset: 0,
+  pageOffset: 0,
+});

@@ -1,0 +1,64 @@
+import type { Route } from './constants.js';
+import type { Gid } from './gid.js';
+
+/** Waits for room on a link. */
+export interface Sender {
+  resume(): void;
+}
+
+/** Adds its acknowledgement to a link's batch just before that leaves. */
+export interface Acknowledger {
+  sendAcknowledgement(): void;
+}
+
+/** How packets travel. The packet engine writes them in place, from the BTH to the padding. */
+export interface Link {
+  readonly route: Route;
+  readonly mtuBytes: number;
+  /** Keeps every packet, in order. */
+  readonly lossless: boolean;
+  /** How many bytes of packets can wait for us, and so presumably for the peer. */
+  readonly bufferBytes: number;
+  /** The outgoing buffer, for headers and for copy commands. */
+  readonly view: DataView;
+  readonly slot: number;
+  readonly closed: boolean;
+  /** Why the system refused the last packet that it refused. */
+  readonly sendError: string | undefined;
+  /** How many batches have left. */
+  readonly batches: number;
+  /** How often the owner has run out of things to do. */
+  readonly lulls: number;
+  /** May flush, so it comes before a packet's copy command is begun. */
+  hasRoom(bytes: number): boolean;
+  /** Adds a packet to the batch and returns its offset in the buffer. */
+  add(path: Path, bytes: number, resend: boolean): number;
+  /** Calls `resume` once, when it is worth trying again. */
+  waitForRoom(sender: Sender): void;
+  /** Calls `resume` once the packets that are being received are done with. */
+  runAfterBatch(sender: Sender): void;
+  owe(acknowledger: Acknowledger): void;
+  /** Has the batch leave as soon as the packets that are being received are done with. */
+  hurry(): void;
+  /** Sends the batch now, or with `urgent` false once it fills, a poll finds nothing or the turn ends. */
+  send(urgent: boolean): void;
+}
+
+/** Where a queue pair or an address handle leads. */
+export interface Path {
+  readonly route: Route;
+  /** Undefined within this thread, and for a multicast on this host. */
+  readonly link: Link | undefined;
+  /** Why a device on this host has no link. */
+  readonly unreachable: string | undefined;
+  readonly sgid: Gid;
+  readonly sgidIndex: number;
+  /** As the user gave it. */
+  readonly dgid: Gid;
+  /** The same, except for an IPv6 group on an IPv4 network. */
+  readonly destination: Gid;
+  readonly udpPort: number;
+  readonly trafficClass: number;
+  readonly hopLimit: number;
+  readonly sl: number;
+}

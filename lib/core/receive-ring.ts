@@ -1,0 +1,112 @@
+import type { Range, RangeList } from './range.js';
+import { loadAcquire, storeRelease } from './shared-words.js';
+
+/** Word offsets. Each writer has a pair of cache lines to itself; the first pair is the link's. */
+export const enum RingWord {
+  /** Written by the owner. */
+  POSTED = 32,
+  /** Written by whoever carries out requests: the owner, or a direct peer. */
+  TAKEN = 64,
+  EXPECTED_PSN = 65,
+  ENTRIES = 96,
+}
+
+function slotsFor(depth: number): number {
+  return depth <= 1 ? 1 : 2 ** (32 - Math.clz32(depth - 1));
+}
+
+/**
+ * Posted receives in flat memory, which a peer on this host can read. An entry is 16 bytes: f64 address, u32
+ * length, i32 key. The first entries of all receives lie together, then all second ones, and so on, so that
+ * four plain receives share a cache line. An entry that has a successor stores its address as -1 - address.
+ */
+export class ReceiveRing {
+  readonly words: Int32Array;
+  private readonly addresses: Float64Array;
+  readonly slots: number;
+  /** Saves a look at the owner's cache line while receives are known to be there. */
+  private knownPosted: number;
+
+  static bytesFor(depth: number, maxSge: number): number {
+    return RingWord.ENTRIES * 4 + slotsFor(depth) * Math.max(maxSge, 1) * 16;
+  }
+
+  constructor(
+    readonly depth: number,
+    readonly maxSge: number,
+    readonly buffer = new ArrayBuffer(ReceiveRing.bytesFor(depth, maxSge)),
+  ) {
+    this.words = new Int32Array(buffer);
+    this.addresses = new Float64Array(buffer);
+    this.slots = slotsFor(depth);
+    this.knownPosted = this.words[RingWord.TAKEN];
+  }
+
+  get expectedPsn(): number {
+    return this.words[RingWord.EXPECTED_PSN];
+  }
+
+  set expectedPsn(psn: number) {
+    this.words[RingWord.EXPECTED_PSN] = psn & 0xffffff;
+  }
+
+  write(index: number, list: RangeList): void {
+    const { words, addresses } = this;
+    let at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
+    if (list.count === 0) {
+      addresses[at >> 1] = 0;
+      words[at + 2] = 0;
+      return;
+    }
+    for (let range = list.first, left = list.count; ; range = range.extend(), at += this.slots << 2) {
+      addresses[at >> 1] = --left === 0 ? range.addr : -1 - range.addr;
+      words[at + 2] = range.length;
+      words[at + 3] = range.key;
+      if (left === 0) return;
+    }
+  }
+
+  publish(posted: number): void {
+    storeRelease(this.words, RingWord.POSTED, posted);
+  }
+
+  read(index: number, into: RangeList): void {
+    const { words, addresses } = this;
+    let at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
+    let count = 0;
+    let bytes = 0;
+    for (let range: Range = into.first; ; range = range.extend(), at += this.slots << 2) {
+      const address = addresses[at >> 1];
+      const length = words[at + 2] >>> 0;
+      if (length === 0) break;
+      range.addr = address < 0 ? -1 - address : address;
+      range.length = length;
+      range.key = words[at + 3];
+      bytes += length;
+      if (++count >= this.maxSge || address >= 0) break;
+    }
+    into.count = count;
+    into.bytes = bytes;
+  }
+
+  /** Reads the oldest receive without taking it. False if there is none. */
+  peek(into: RangeList): boolean {
+    const taken = this.words[RingWord.TAKEN];
+    if (((this.knownPosted - taken) | 0) <= 0) {
+      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+      if (((this.knownPosted - taken) | 0) <= 0) return false;
+    }
+    this.read(taken, into);
+    return true;
+  }
+
+  /** Takes the oldest receive and returns its index. */
+  take(): number {
+    return this.words[RingWord.TAKEN]++;
+  }
+
+  /** Empties the ring, to go on at `index`. */
+  restart(index: number): void {
+    this.words[RingWord.TAKEN] = this.words[RingWord.POSTED] = this.knownPosted = index;
+  }
+}
