@@ -1,0 +1,26 @@
+import type { Context } from '../core/context.js';
+import type { Gid } from '../core/gid.js';
+
+/** The open devices of this thread, by one word of their same-host GID: it is random, and no two share it. */
+const devices = new Map<number, Context>();
+
+export function addNeighbour(context: Context): void {
+  devices.set(context.hostGid.word3, context);
+}
+
+export function removeNeighbour(context: Context): void {
+  if (devices.get(context.hostGid.word3) === context) devices.delete(context.hostGid.word3);
+}
+
+export function isTaken(gid: Gid): boolean {
+  return devices.has(gid.word3);
+}
+
+export function findNeighbour(gid: Gid): Context | undefined {
+  const context = devices.get(gid.word3);
+  return context?.hostGid.equals(gid) ? context : undefined;
+}
+
+export function neighbours(): Iterable<Context> {
+  return devices.values();
+}
