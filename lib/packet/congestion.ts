@@ -1,0 +1,83 @@
+const MIN_WINDOW = 16;
+const MAX_WINDOW = 512;
+const FIRST_WINDOW = 64;
+/** The kernel charges a socket about twice a packet's size. */
+const BUFFER_SHARE = 2.5;
+const MIN_PATIENCE_US = 250;
+const FIRST_PATIENCE_US = 100_000;
+
+/** How many packets may be unanswered: it grows while they arrive and shrinks when they are lost. */
+export class CongestionWindow {
+  packets: number;
+  readonly ceiling: number;
+  private threshold: number;
+  private earned = 0;
+
+  constructor(bufferBytes: number, mtuBytes: number) {
+    const fitting = Math.floor(bufferBytes / (BUFFER_SHARE * Math.max(mtuBytes, 512)));
+    this.ceiling = this.threshold = Math.max(MIN_WINDOW, Math.min(MAX_WINDOW, fitting));
+    this.packets = Math.min(FIRST_WINDOW, this.ceiling);
+  }
+
+  onAnswered(packets: number): void {
+    if (this.packets < this.threshold) this.packets = Math.min(this.packets + packets, this.threshold);
+    else if (this.packets < this.ceiling && (this.earned += packets) >= this.packets) {
+      this.earned = 0;
+      this.packets++;
+    }
+  }
+
+  onLoss(): void {
+    this.packets = this.threshold = Math.max(MIN_WINDOW, this.packets >> 1);
+    this.earned = 0;
+  }
+
+  /** Nothing came back. The peer may only be busy, so the window can soon regain its size. */
+  onSilence(): void {
+    this.threshold = Math.max(this.threshold, this.packets);
+    this.packets = MIN_WINDOW;
+  }
+}
+
+/** Measures the round trip, to tell when an answer is overdue long before the ACK timeout (LB-1). */
+export class RoundTrip {
+  private smoothedUs = -0.5;
+  private spreadUs = 0.5;
+  private backoff = 1;
+  private timing = false;
+  private timedPsn = 0;
+  private sentUs = 0.5;
+
+  get patienceUs(): number {
+    const measured = Math.max(MIN_PATIENCE_US, 2 * this.smoothedUs + 4 * this.spreadUs);
+    return (this.smoothedUs < 0 ? FIRST_PATIENCE_US : measured) * this.backoff;
+  }
+
+  get wantsSample(): boolean {
+    return !this.timing;
+  }
+
+  /** Times the answer that covers everything before `endPsn`. */
+  onSent(endPsn: number, nowUs: number): void {
+    this.timing = true;
+    this.timedPsn = endPsn;
+    this.sentUs = nowUs;
+  }
+
+  onAnswered(endPsn: number, nowUs: number): void {
+    // Under steady loss few packets can be timed, so any progress ends the backoff.
+    this.backoff = 1;
+    if (!this.timing || ((endPsn - this.timedPsn) | 0) < 0) return;
+    this.timing = false;
+    const sample = nowUs - this.sentUs;
+    const first = this.smoothedUs < 0;
+    this.spreadUs = first ? sample / 2 : 0.75 * this.spreadUs + 0.25 * Math.abs(sample - this.smoothedUs);
+    this.smoothedUs = first ? sample : 0.875 * this.smoothedUs + 0.125 * sample;
+  }
+
+  /** An answer to a packet sent twice cannot be timed. */
+  onResend(overdue: boolean): void {
+    this.timing = false;
+    if (overdue && this.backoff < 2 ** 24) this.backoff *= 2;
+  }
+}
