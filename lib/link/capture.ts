@@ -1,0 +1,52 @@
+import { closeSync, openSync, writeFileSync } from 'node:fs';
+import { VerbsError } from '../core/errors.js';
+
+const PCAP_MAGIC = 0xa1b2c3d4;
+const LINKTYPE_RAW = 101;
+
+function captureError(file: string, error: unknown): VerbsError {
+  const { code = 'EIO', message } = error as NodeJS.ErrnoException;
+  return new VerbsError(code, `cannot write the capture ${JSON.stringify(file)}: ${message}`, {
+    cause: error,
+  });
+}
+
+/** Writes IP packets to a pcap file, unbuffered, so that it is whole however the program ends. */
+export class Capture {
+  private readonly fd: number;
+  private failure: VerbsError | undefined = undefined;
+
+  constructor(
+    private readonly file: string,
+    /** Microseconds since 1970. */
+    private readonly clockUs: () => number,
+  ) {
+    try {
+      this.fd = openSync(file, 'w');
+    } catch (error) {
+      throw captureError(file, error);
+    }
+    this.write(new Uint8Array(Uint32Array.of(PCAP_MAGIC, 2 | (4 << 16), 0, 0, 0xffff, LINKTYPE_RAW).buffer));
+    if (this.failure !== undefined) this.close();
+  }
+
+  record(packet: Uint8Array): void {
+    const us = Math.floor(this.clockUs());
+    const header = Uint32Array.of(us / 1e6, us % 1e6, packet.length, packet.length);
+    this.write(Buffer.concat([new Uint8Array(header.buffer), packet]));
+  }
+
+  /** Throws if a write failed. Traffic went on regardless. */
+  close(): void {
+    closeSync(this.fd);
+    if (this.failure !== undefined) throw this.failure;
+  }
+
+  private write(bytes: Uint8Array): void {
+    try {
+      if (this.failure === undefined) writeFileSync(this.fd, bytes);
+    } catch (error) {
+      this.failure = captureError(this.file, error);
+    }
+  }
+}

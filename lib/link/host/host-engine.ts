@@ -1,0 +1,275 @@
+import { QpType, WcFlags, WcStatus } from '../../core/constants.js';
+import { copies } from '../../core/copy-queue.js';
+import type { DropCause } from '../../core/counters.js';
+import { Failure, NEEDS_OWNER, NO_RECEIVE } from '../../core/failure.js';
+import type { Grant } from '../../core/grant.js';
+import { Motion } from '../../core/operations.js';
+import type { Path } from '../../core/path.js';
+import { receiveSummary, type QueuePair } from '../../core/queue-pair.js';
+import { RangeList } from '../../core/range.js';
+import type { ReceiveRing } from '../../core/receive-ring.js';
+import { checkRequest } from '../../core/requester.js';
+import { dropCause, explainDrop } from '../../core/responder.js';
+import { rnrDelayUs } from '../../core/retries.js';
+import { Flag, type SendRequest } from '../../core/send-queue.js';
+import { LoopbackEngine } from '../../loopback/loopback-engine.js';
+import { countLoopback, transfer } from '../../loopback/transfer.js';
+import { PacketEngine } from '../../packet/packet-engine.js';
+import { reactor } from '../reactor.js';
+import { HostExposure } from './exposure.js';
+import type { HostLink, LinkUser } from './host-link.js';
+import { Message } from './layout.js';
+import type { PeerQueuePair } from './peer-queue-pair.js';
+import { Record } from './ring.js';
+
+/** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
+const enum Visit {
+  BYTES = 1 << 24,
+  RECEIVES = 64,
+}
+
+const WITH_INV: number = WcFlags.WITH_INV;
+const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the ring is full');
+/** Summary, bytes and immediate data of the receives filled in this visit. */
+const records = new Int32Array(3 * Visit.RECEIVES);
+const nextReceive = new RangeList();
+
+/**
+ * RC and UC to another thread or process. A request that will succeed on the peer's `alloc` memory is run from
+ * here, by the loopback engine's `transfer`. Any other goes as packets, so only the owner ever acts on a fault.
+ * The two ways never overlap: a request goes direct only when all packets before it are done with.
+ */
+export class HostEngine extends PacketEngine implements LinkUser {
+  private readonly reliable: boolean;
+  private readonly exposed: HostExposure;
+  private readonly rnrTimer = reactor.timer(() => this.run());
+  private peer: PeerQueuePair | undefined = undefined;
+  /** Where our last packet ends in the ring. */
+  private lastPacketEnd: number;
+  /** The direct way has turned the oldest request down. */
+  private turnedDown = false;
+  /** Bytes of the oldest request that earlier visits have moved. */
+  private moved = 0;
+  private filled = 0;
+  private isStalled = false;
+  private guesses = 0;
+
+  constructor(
+    qp: QueuePair,
+    private readonly link: HostLink,
+    private readonly path: Path,
+    sharedRing: ReceiveRing,
+  ) {
+    super(qp, link);
+    this.reliable = qp.type === QpType.RC;
+    this.lastPacketEnd = link.position;
+    qp.exposure = this.exposed = new HostExposure(qp, link, sharedRing);
+    link.users.set(qp.qpn, this);
+  }
+
+  override run(): void {
+    const { qp, link } = this;
+    const { sq } = qp;
+    while (!link.closed) {
+      this.turnedDown = false;
+      if (qp.mayProceed && this.packetsAreDone()) {
+        this.completer.halt();
+        this.runDirect();
+        if (!this.turnedDown) return;
+      }
+      const { done } = sq;
+      const { position } = link;
+      super.run();
+      if (link.position !== position) this.lastPacketEnd = link.position;
+      // A local request completes on the spot, and may have a direct one behind it.
+      if (sq.done === done || !qp.mayProceed) return;
+    }
+  }
+
+  override halt(): void {
+    super.halt();
+    this.rnrTimer.stop();
+    this.moved = 0;
+  }
+
+  override close(): void {
+    const { qp, link } = this;
+    super.close();
+    this.exposed.close();
+    link.users.delete(qp.qpn);
+    if (!link.closed) link.outbox.send([Message.QUEUE_PAIR_GONE, qp.qpn]);
+  }
+
+  /** An RC request that looks direct waits for the packets ahead of it. UC hears no ACK, so it never waits. */
+  override admits(request: SendRequest): boolean {
+    const { sq } = this.qp;
+    if (!this.reliable || (this.turnedDown && sq.next === sq.done)) return true;
+    return sq.next !== sq.done && !this.looksDirect(request);
+  }
+
+  override peerIsBusy(): boolean {
+    const { link } = this;
+    link.catchUp();
+    const peer = this.findPeer();
+    peer?.refresh();
+    if (peer === undefined || this.dropCause(peer) !== undefined) return false;
+    return !link.hasConsumed(this.lastPacketEnd) || link.hasNews || this.flight.isEmpty;
+  }
+
+  override explainSilence(): string {
+    const peer = this.findPeer();
+    if (peer === undefined)
+      return `peer QP ${this.qp.peerQpn} does not exist, is not yet in RTR, or is connected elsewhere`;
+    return explainDrop(
+      peer.responder,
+      this.dropCause(peer) ?? 'drop_sequence',
+      peer.ring,
+      this.flight.answered,
+    );
+  }
+
+  /** What it dropped before it was ready need not wait for the ACK timeout. */
+  onPeerReady(): void {
+    const dropped = !this.flight.isEmpty && !this.flight.paused && this.link.hasConsumed(this.lastPacketEnd);
+    if (dropped && this.qp.timeout !== 0 && !this.link.hasNews) this.completer.resend();
+  }
+
+  onLinkLost(reason: string): void {
+    const { qp } = this;
+    qp.useEngine(new LoopbackEngine(qp, this.path, { reason, dead: true }));
+    qp.sq.next = qp.sq.done;
+    qp.kick();
+    if (qp.onPeerLost !== undefined) reactor.defer(qp.onPeerLost);
+  }
+
+  retryStalled(): boolean {
+    if (this.rnrTimer.running) this.run();
+    return (this.isStalled = this.rnrTimer.running);
+  }
+
+  /** The peer's region with this key, if we can reach it directly. */
+  findRegion(key: number): Grant | undefined {
+    this.link.catchUp();
+    this.link.imports?.refreshKeys();
+    const responder = this.findPeer()?.responder;
+    const grant = responder?.keys.find(key);
+    return grant?.pd === responder?.pd ? grant : undefined;
+  }
+
+  private packetsAreDone(): boolean {
+    const { sq } = this.qp;
+    return sq.at(sq.done).packets === 0 && (this.reliable || this.link.hasConsumed(this.lastPacketEnd));
+  }
+
+  private findPeer(): PeerQueuePair | undefined {
+    if (this.peer === undefined || this.peer.gone) this.peer = this.link.imports?.queuePair(this.qp.peerQpn);
+    return this.peer;
+  }
+
+  private dropCause({ responder }: PeerQueuePair): DropCause | undefined {
+    const { qp } = this;
+    return (
+      dropCause(responder, qp.type, qp.pkey) ??
+      (responder.peerQpn === qp.qpn ? undefined : 'drop_wrong_source')
+    );
+  }
+
+  /** Only a guess, since the packets in flight have yet to take their receives. */
+  private looksDirect({ op, remote }: SendRequest): boolean {
+    const peer = this.findPeer();
+    if (peer === undefined || !peer.open || op.wcFlags === WITH_INV) return false;
+    const { keys } = peer.responder;
+    if (op.usesReceive && peer.receives === undefined) return false;
+    if (op.motion !== Motion.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
+    // The look costs cache misses, since the owner is at work on the ring.
+    if ((++this.guesses & 15) !== 0 || !peer.receives?.peek(nextReceive)) return false;
+    return nextReceive.count > 0 && keys.find(nextReceive.first.key) !== undefined;
+  }
+
+  private runDirect(): void {
+    const { qp, link } = this;
+    link.catchUp();
+    const { imports } = link;
+    const peer = this.findPeer();
+    let failure = imports === undefined || peer === undefined ? NEEDS_OWNER : undefined;
+    copies.usePolicy(qp.context.copyPolicy);
+    while (imports !== undefined && peer !== undefined && failure === undefined && qp.mayProceed) {
+      link.enter(imports);
+      failure = this.visit(peer);
+      copies.flush();
+      const { filled } = this;
+      if (filled > 0) link.addReceived(qp.peerQpn, records, filled);
+      link.leave();
+      if (filled > 0) link.wakePeer();
+      this.filled = 0;
+    }
+    if (failure === undefined) return;
+    this.moved = 0;
+    if (failure === NO_ROOM) link.waitForRoom(this);
+    else if (failure === NO_RECEIVE && this.reliable && peer !== undefined) this.awaitReceive(peer);
+    else if (failure === NO_RECEIVE || failure === NEEDS_OWNER || failure.fault !== undefined) {
+      this.rnrTimer.stop();
+      this.turnedDown = true;
+    } else qp.failSend(failure.status, failure.reason);
+  }
+
+  /** Runs requests until one cannot go direct, or the visit has gone on for long enough. */
+  private visit(peer: PeerQueuePair): Failure | undefined {
+    const { qp } = this;
+    const { sq } = qp;
+    const { responder, ring, receives } = peer;
+    peer.refresh();
+    const inSequence = !this.reliable || ring.expectedPsn === (qp.sendPsn & 0xffffff);
+    if (!peer.open || !inSequence || this.dropCause(peer) !== undefined) return NEEDS_OWNER;
+    const hasRoom = this.link.fits(Visit.RECEIVES * Record.RECEIVED_BYTES);
+    const { done } = sq;
+    let budget: number = Visit.BYTES;
+    let failure: Failure | undefined;
+    while (qp.mayProceed && this.filled < Visit.RECEIVES) {
+      const request = sq.at(sq.next);
+      const { op } = request;
+      const { bytes } = request.local;
+      const left = bytes - this.moved;
+      if (left > budget && budget !== Visit.BYTES) break;
+      // The last piece of a long write has to hold all of its last 8 bytes (CP-1).
+      const take = left <= budget ? left : budget - 4096;
+      sq.start();
+      if (op.motion === Motion.LOCAL || op.wcFlags === WITH_INV) failure = NEEDS_OWNER;
+      else if (op.usesReceive && !hasRoom) failure = NO_ROOM;
+      else
+        failure = checkRequest(qp, request) ?? transfer(qp, request, responder, receives, this.moved, take);
+      if (failure !== undefined) break;
+      if (take < left) {
+        this.moved += take;
+        break;
+      }
+      if (op.usesReceive) this.recordReceive(request, ring);
+      this.moved = 0;
+      budget -= take;
+      countLoopback(qp, request);
+      qp.completeSend();
+    }
+    if (sq.done !== done) {
+      ring.expectedPsn = qp.sendPsn;
+      this.rnrTimer.stop();
+      this.completer.retries.restore();
+    }
+    return failure;
+  }
+
+  private recordReceive(request: SendRequest, ring: ReceiveRing): void {
+    const at = 3 * this.filled++;
+    ring.take();
+    records[at] = receiveSummary(request.op, (request.flags & Flag.SOLICITED) !== 0);
+    records[at + 1] = request.local.bytes;
+    records[at + 2] = request.immediate;
+  }
+
+  /** RT-3. Only a try after the full delay costs a retry. */
+  private awaitReceive(peer: PeerQueuePair): void {
+    if (this.rnrTimer.running || !this.completer.retries.spendRnr()) return;
+    this.rnrTimer.start(rnrDelayUs(peer.responder.minRnrTimer));
+    if (!this.isStalled) this.link.addStalled(this);
+    this.isStalled = true;
+  }
+}

@@ -1,0 +1,64 @@
+// The words by which a queue pair's owner shows its state. They open the shared receive ring.
+
+import { QpState } from '../../core/constants.js';
+import type { QueuePair } from '../../core/queue-pair.js';
+import type { ReceiveRing } from '../../core/receive-ring.js';
+import type { Responder } from '../../core/responder.js';
+import { loadAcquire, storeRelease } from '../../core/shared-words.js';
+
+const enum Word {
+  REVISION,
+  OPEN,
+  STATE,
+  ACCESS,
+  PKEY,
+  PEER_QPN,
+  MAX_DEST_RD_ATOMIC,
+  MIN_RNR_TIMER,
+  MTU_BYTES,
+}
+
+/** With `open` false, requests have to come as packets. */
+export function showState(words: Int32Array, qp: QueuePair, open: boolean): void {
+  words[Word.STATE] = qp.state;
+  words[Word.ACCESS] = qp.access;
+  words[Word.PKEY] = qp.pkey;
+  words[Word.PEER_QPN] = qp.peerQpn;
+  words[Word.MAX_DEST_RD_ATOMIC] = qp.maxDestRdAtomic;
+  words[Word.MIN_RNR_TIMER] = qp.minRnrTimer;
+  words[Word.MTU_BYTES] = qp.mtuBytes;
+  // The owner has to see the first request itself, to raise COMM_EST.
+  storeRelease(words, Word.OPEN, open && (qp.state !== QpState.RTR || qp.established) ? 1 : 0);
+  storeRelease(words, Word.REVISION, words[Word.REVISION] + 1);
+}
+
+/** A queue pair in another thread or process, as its owner last showed it. */
+export class PeerQueuePair {
+  open = false;
+  /** The owner has withdrawn it. */
+  gone = false;
+  private revision = 0;
+
+  constructor(
+    readonly responder: Responder,
+    readonly ring: ReceiveRing,
+    /** Undefined if it has an SRQ. */
+    readonly receives: ReceiveRing | undefined,
+  ) {}
+
+  refresh(): void {
+    const { responder } = this;
+    const { words } = this.ring;
+    const revision = loadAcquire(words, Word.REVISION);
+    if (revision === this.revision) return;
+    this.revision = revision;
+    this.open = loadAcquire(words, Word.OPEN) === 1;
+    responder.state = words[Word.STATE];
+    responder.access = words[Word.ACCESS];
+    responder.pkey = words[Word.PKEY];
+    responder.peerQpn = words[Word.PEER_QPN];
+    responder.maxDestRdAtomic = words[Word.MAX_DEST_RD_ATOMIC];
+    responder.minRnrTimer = words[Word.MIN_RNR_TIMER] & 31;
+    responder.mtuBytes = words[Word.MTU_BYTES];
+  }
+}

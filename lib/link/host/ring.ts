@@ -1,0 +1,95 @@
+// A ring with one writer and one reader. Records take multiples of 16 bytes and start with a word that is not
+// zero. The writer clears the word behind its last record and then stores the first record's word, so the
+// reader polls the very cache line that brings the news.
+
+import { loadAcquire, storeRelease } from '../../core/shared-words.js';
+import { Segment } from './layout.js';
+
+/** The low byte of a record's first word. */
+export const enum Record {
+  /** | bytes << 8; traffic class | hop limit << 8; the packet */
+  PACKET = 1,
+  /** The same, with the group's GID before the packet. */
+  GROUP_PACKET,
+  /** | the completion's summary; QP number; bytes; immediate data. The sender has filled that receive itself. */
+  RECEIVED,
+  /** Go on at the start. */
+  WRAP,
+  KIND = 0xff,
+  RECEIVED_BYTES = 16,
+}
+
+const MASK = Segment.RING_BYTES - 1;
+
+export function recordBytes(contentBytes: number): number {
+  return (contentBytes + 15) & ~15;
+}
+
+function wordAt(position: number): number {
+  return (Segment.RING_AT + (position & MASK)) >> 2;
+}
+
+export class RingWriter {
+  /** In bytes since the start, on 32 bits. */
+  position = 0;
+  private published = 0;
+  private firstWord = 0;
+  /** The reader's position when we last looked. */
+  consumed = 0;
+
+  constructor(private readonly words: Int32Array) {}
+
+  get unpublishedBytes(): number {
+    return (this.position - this.published) | 0;
+  }
+
+  /** Allows for a wrap, and for the cleared word. */
+  fits(bytes: number): boolean {
+    const used = (this.position - this.consumed) | 0;
+    return used >= 0 && used + 2 * bytes + 16 <= Segment.RING_BYTES;
+  }
+
+  /** Returns the index of the record's first word. */
+  add(firstWord: number, bytes: number): number {
+    const toEnd = Segment.RING_BYTES - (this.position & MASK);
+    if (bytes > toEnd) this.add(Record.WRAP, toEnd);
+    const at = wordAt(this.position);
+    if (this.position === this.published) this.firstWord = firstWord;
+    else this.words[at] = firstWord;
+    this.position = (this.position + bytes) | 0;
+    return at;
+  }
+
+  /** False if there was nothing to publish. */
+  publish(): boolean {
+    if (this.position === this.published) return false;
+    this.words[wordAt(this.position)] = 0;
+    storeRelease(this.words, wordAt(this.published), this.firstWord);
+    this.published = this.position;
+    return true;
+  }
+}
+
+export class RingReader {
+  position = 0;
+
+  constructor(readonly words: Int32Array) {}
+
+  /** The index of the next record's first word. */
+  get at(): number {
+    return wordAt(this.position);
+  }
+
+  get bytesToEnd(): number {
+    return Segment.RING_BYTES - (this.position & MASK);
+  }
+
+  /** The next record's first word, or 0. */
+  peek(): number {
+    return loadAcquire(this.words, this.at);
+  }
+
+  skip(bytes: number): void {
+    this.position = (this.position + bytes) | 0;
+  }
+}
