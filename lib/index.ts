@@ -1,0 +1,14 @@
+export type { WorkCompletion } from './core/completion.js';
+export * from './core/constants.js';
+export { VerbsError } from './core/errors.js';
+export type { Ah } from './verbs/ah.js';
+export type * from './verbs/attributes.js';
+export type { Cq } from './verbs/cq.js';
+export type { Device } from './verbs/device.js';
+export { inc_rkey, type Mr } from './verbs/mr.js';
+export type { Mw } from './verbs/mw.js';
+export { alloc, open_device } from './verbs/open-device.js';
+export type { Pd } from './verbs/pd.js';
+export type { Qp } from './verbs/qp.js';
+export type { Srq } from './verbs/srq.js';
+export type * from './verbs/work-requests.js';

@@ -1,0 +1,112 @@
+import { isAnyArrayBuffer } from 'node:util/types';
+import { Access } from '../core/constants.js';
+import { badArgument, invalid } from '../core/errors.js';
+import { Gid } from '../core/gid.js';
+
+export const MAX_UINT32 = 0xffffffff;
+
+export function integer(name: string, value: unknown, min: number, max: number): number {
+  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) return value as number;
+  throw badArgument(name, value, `an integer from ${min} to ${max}`);
+}
+
+/** An unsigned 32-bit number, as the signed one with the same bits. */
+export function word(name: string, value: unknown): number {
+  if (typeof value === 'number' && value >>> 0 === value) return value | 0;
+  throw badArgument(name, value, 'an integer from 0 to 2^32 - 1');
+}
+
+/** An address that a number holds exactly, given as a number or a bigint. */
+export function address(name: string, value: unknown): number {
+  const exact = typeof value === 'bigint' ? Number(value) : value;
+  if (Number.isSafeInteger(exact) && (exact as number) >= 0) return exact as number;
+  throw badArgument(name, value, 'an integer from 0 to 2^53 - 1');
+}
+
+export function flags(name: string, value: unknown, allowed: number, meaning: string): number {
+  if (typeof value === 'number' && (value & allowed) === value) return value;
+  throw badArgument(name, value, `a combination of ${meaning}`);
+}
+
+export function flag(name: string, value: unknown): boolean {
+  if (typeof value === 'boolean' || value === 0 || value === 1) return Boolean(value);
+  throw badArgument(name, value, 'true or false');
+}
+
+export function oneOf<T>(
+  name: string,
+  value: unknown,
+  choices: readonly T[],
+  spelled = choices.map((choice) => JSON.stringify(choice)).join(', '),
+): T {
+  if (choices.includes(value as T)) return value as T;
+  throw badArgument(name, value, `one of ${spelled}`);
+}
+
+export function gid(name: string, value: unknown): Gid {
+  const parsed = typeof value === 'string' ? Gid.parse(value) : undefined;
+  if (parsed === undefined) throw badArgument(name, value, 'a GID or an IP address, as a string');
+  return parsed;
+}
+
+export function object(name: string, value: unknown): object {
+  if (typeof value === 'object' && value !== null) return value;
+  throw badArgument(name, value, 'an object');
+}
+
+/** Reads each of an options object's keys once, so that no getter runs later, and refuses a key that is not listed. */
+export function fields<Key extends string>(
+  name: string,
+  value: unknown,
+  keys: readonly Key[],
+): Partial<Record<Key, unknown>> {
+  const source = object(name, value) as Record<string, unknown>;
+  const stray = Object.keys(source).find((key) => !keys.includes(key as Key) && source[key] !== undefined);
+  if (stray !== undefined)
+    throw invalid(`${name} has no key ${JSON.stringify(stray)}; its keys are ${keys.join(', ')}`);
+  const copy: Partial<Record<Key, unknown>> = {};
+  for (const key of keys) {
+    const field = source[key];
+    if (field !== undefined) copy[key] = field;
+  }
+  return copy;
+}
+
+export function isBytes(value: unknown): value is ArrayBufferView | ArrayBufferLike {
+  return ArrayBuffer.isView(value) || isAnyArrayBuffer(value);
+}
+
+/** A view of our own, of fixed length, on any kind of bytes. */
+export function bytes(name: string, value: unknown): Uint8Array {
+  if (!isBytes(value))
+    throw badArgument(name, value, 'a Buffer, typed array, DataView, ArrayBuffer or SharedArrayBuffer');
+  try {
+    const [buffer, offset] = ArrayBuffer.isView(value) ? [value.buffer, value.byteOffset] : [value, 0];
+    if (isAnyArrayBuffer(buffer)) return new Uint8Array(buffer, offset, value.byteLength);
+  } catch {
+    // Explained below.
+  }
+  throw invalid(`${name} is detached, out of its buffer's bounds, or longer than a typed array can be`);
+}
+
+export function abortSignal(options: unknown): AbortSignal | undefined {
+  if (options === undefined) return undefined;
+  const { signal } = fields('options', options, ['signal']);
+  if (signal === undefined || signal instanceof AbortSignal) return signal;
+  throw badArgument('signal', signal, 'an AbortSignal');
+}
+
+export function accessFlags(name: string, value: unknown): number {
+  return flags(name, value, 2 * Access.ZERO_BASED - 1, 'Access bits');
+}
+
+/** Where a region starts, if the caller has a say in it (MR-5). */
+export function iovaOf(iova: unknown, access: number, length: number): number | undefined {
+  const zeroBased = (access & Access.ZERO_BASED) !== 0;
+  if (iova === undefined) return zeroBased ? 0 : undefined;
+  const start = address('iova', iova);
+  if (zeroBased && start !== 0) throw badArgument('iova', iova, '0 or left out, with ZERO_BASED');
+  if (!Number.isSafeInteger(start + length))
+    throw badArgument('iova', iova, 'low enough for the region to end below 2^53');
+  return start;
+}

@@ -1,0 +1,42 @@
+import { Access } from '../core/constants.js';
+import { invalid, orThrow } from '../core/errors.js';
+import { Right, type Grant } from '../core/grant.js';
+import { native } from '../core/native.js';
+import type { QueuePair } from '../core/queue-pair.js';
+import { Range } from '../core/range.js';
+import { HostEngine } from '../link/host/host-engine.js';
+import { findNeighbour } from '../loopback/neighbours.js';
+import { address, word } from './arguments.js';
+import type { RemoteMemory } from './work-requests.js';
+
+const RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Right.VALID;
+
+function findSharedRegion(qp: QueuePair, key: number): Grant | undefined {
+  if (qp.engine instanceof HostEngine) return qp.engine.findRegion(key);
+  const peer = qp.path && findNeighbour(qp.path.dgid)?.queuePairs.get(qp.peerQpn);
+  const grant = peer?.keys.find(key);
+  return grant?.pd === peer?.pd && grant?.kind === 'region' && grant.memory.segment !== 0 ? grant : undefined;
+}
+
+/** The very bytes of a peer's `alloc` memory. A mapping cannot be read-only or be taken back, so it needs both rights. */
+export function mapRemote(qp: QueuePair, { addr, length, rkey }: RemoteMemory): Buffer {
+  const range = new Range();
+  range.addr = address('addr', addr);
+  range.length = address('length', length);
+  range.key = word('rkey', rkey);
+  const grant = findSharedRegion(qp, range.key);
+  if (grant === undefined) throw invalid('only live alloc memory of a peer on this host can be mapped');
+  if (!grant.permits(range, grant.pd, RIGHTS)) {
+    const lacks = (grant.rights & RIGHTS) !== RIGHTS;
+    throw invalid(
+      lacks
+        ? 'mapping needs both REMOTE_READ and REMOTE_WRITE'
+        : grant.explain(range, grant.pd, RIGHTS, 'mapping'),
+    );
+  }
+  const { witness, slot } = grant.memory;
+  const offset = range.addr - grant.start + grant.offset;
+  if (!(qp.engine instanceof HostEngine))
+    return Buffer.from(witness.buffer, witness.byteOffset + offset, range.length);
+  return Buffer.from(orThrow(native.viewSegment(slot, offset, range.length, true), "map the peer's memory"));
+}

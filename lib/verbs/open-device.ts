@@ -1,0 +1,109 @@
+import { constants } from 'node:buffer';
+import { performance } from 'node:perf_hooks';
+import { fileURLToPath } from 'node:url';
+import type { Context } from '../core/context.js';
+import { badArgument, invalid, orThrow } from '../core/errors.js';
+import type { Gid } from '../core/gid.js';
+import { LIMITS, ROCE_PORT } from '../core/limits.js';
+import { native } from '../core/native.js';
+import type { Runtime } from '../core/runtime.js';
+import { Capture } from '../link/capture.js';
+import { randomHostGid } from '../link/host/layout.js';
+import type { NetworkLink } from '../link/network.js';
+import { reactor } from '../link/reactor.js';
+import { UdpLink } from '../link/udp-link.js';
+import { addNeighbour, isTaken } from '../loopback/neighbours.js';
+import { fields, flag, gid, integer, oneOf } from './arguments.js';
+import type { DeviceOptions } from './attributes.js';
+import { Device } from './device.js';
+
+/** The options that a simulated device takes too. */
+export const COMMON_OPTIONS = ['copy', 'capture', 'pkeys'] as const;
+
+/** Where a device lives. */
+export interface Surroundings {
+  runtime: Runtime;
+  /** The date of the runtime's time 0, in microseconds since 1970. */
+  epochUs: number;
+  hostGid: Gid;
+  reachesHost: boolean;
+  /** One for each of its addresses. */
+  networks: ((context: Context, capture: Capture | undefined, earlier: NetworkLink[]) => NetworkLink)[];
+}
+
+function readPkeys(given: unknown): number[] {
+  const most = LIMITS.max_pkeys - 1;
+  if (!Array.isArray(given) || given.length > most)
+    throw badArgument('pkeys', given, `an array of up to ${most} P_Keys`);
+  return [0xffff, ...Array.from(given, (pkey, index) => integer(`pkeys[${index}]`, pkey, 0, 0xffff))];
+}
+
+function readCapture(given: unknown): string | undefined {
+  if (given instanceof URL) return fileURLToPath(given);
+  if (given === undefined || (typeof given === 'string' && given !== '')) return given;
+  throw badArgument('capture', given, 'the path of a file');
+}
+
+export function openDeviceIn(
+  { runtime, epochUs, hostGid, reachesHost, networks }: Surroundings,
+  options: Partial<Record<(typeof COMMON_OPTIONS)[number], unknown>>,
+): Device {
+  const copying = fields('copy', options.copy ?? {}, ['mode', 'threshold', 'period']);
+  const copy = {
+    mode: oneOf('copy.mode', copying.mode ?? 'adaptive', ['adaptive', 'cacheless', 'memcpy'] as const),
+    threshold: integer('copy.threshold', copying.threshold ?? 80, 1, 100),
+    period: integer('copy.period', copying.period ?? 256, 1, 1_000_000),
+  };
+  const pkeys = readPkeys(options.pkeys ?? []);
+  const file = readCapture(options.capture);
+  const capture = file === undefined ? undefined : new Capture(file, () => epochUs + runtime.nowUs());
+  const device = new Device({ runtime, hostGid, reachesHost, pkeys, copy, capture });
+  try {
+    for (const open of networks)
+      device.port.networks.push(open(device.context, capture, device.port.networks));
+  } catch (error) {
+    device.close();
+    throw error;
+  }
+  return device;
+}
+
+function localAddress(name: string, value: unknown): Gid {
+  const address = gid(name, value);
+  if (!address.isUnspecified && !address.isMulticast) return address;
+  throw badArgument(name, value, 'one address of this host, since each packet is checksummed with it');
+}
+
+/** Opens a device. Without `address` it reaches this host only, and opens no network socket. */
+export function open_device(options: DeviceOptions = {}): Device {
+  const given = fields('options', options, [
+    'address',
+    'alt_address',
+    'udp_port',
+    'offload',
+    ...COMMON_OPTIONS,
+  ]);
+  if (given.address === undefined && given.alt_address !== undefined)
+    throw invalid('alt_address needs an address');
+  const port = integer('udp_port', given.udp_port ?? ROCE_PORT, 0, 0xffff);
+  const offload = flag('offload', given.offload ?? true);
+  const networks = (['address', 'alt_address'] as const)
+    .filter((name) => given[name] !== undefined)
+    .map((name) => localAddress(name, given[name]))
+    .map((address): Surroundings['networks'][number] => (context, capture, earlier) => {
+      return new UdpLink(context, address, { port: earlier.at(0)?.port ?? port, offload, capture });
+    });
+  let hostGid: Gid;
+  do hostGid = randomHostGid(reactor);
+  while (isTaken(hostGid));
+  const epochUs = performance.timeOrigin * 1000;
+  const device = openDeviceIn({ runtime: reactor, epochUs, hostGid, reachesHost: true, networks }, given);
+  addNeighbour(device.context);
+  return device;
+}
+
+/** Zeroed memory that peers on this host reach directly. It is freed by garbage collection. */
+export function alloc(bytes: number): Buffer {
+  const length = integer('bytes', bytes, 0, Math.min(LIMITS.max_mr_size, constants.MAX_LENGTH));
+  return Buffer.from(orThrow(native.alloc(length, false), `allocate ${length} bytes`));
+}

@@ -1,0 +1,148 @@
+import { MwType } from '../core/constants.js';
+import type { WorkCompletion } from '../core/completion.js';
+import { Domain } from '../core/domain.js';
+import { badArgument, invalid, VerbsError } from '../core/errors.js';
+import { Grant, Right } from '../core/grant.js';
+import { readGrh } from '../core/ip-header.js';
+import { GRH_BYTES, LIMITS } from '../core/limits.js';
+import { Memory } from '../core/memory.js';
+import { lacksLocalWrite } from '../core/rebinding.js';
+import { FIRST_ENTROPY_PORT } from '../packet/arrival.js';
+import { Ah } from './ah.js';
+import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf } from './arguments.js';
+import type { AhAttr, QpInitAttr } from './attributes.js';
+import type { Device } from './device.js';
+import { Lifetime, Resource, type Mortal, type Quota } from './lifetime.js';
+import { addressFor, Mr } from './mr.js';
+import { Mw } from './mw.js';
+import { readQpInit } from './qp-init.js';
+import { Qp } from './qp.js';
+import { Srq } from './srq.js';
+import type { Bytes } from './work-requests.js';
+
+const MANAGEMENT_QPN = 1;
+
+/** A protection domain. A key works only on the queue pairs of its own. */
+export class Pd extends Resource {
+  /** Its device. */
+  readonly device: Device;
+  /** @internal */
+  readonly lifetime: Lifetime;
+  /** @internal */
+  readonly domain: Domain;
+
+  /** @internal */
+  constructor(device: Device, id: number, destroy: () => void) {
+    super();
+    this.device = device;
+    this.domain = new Domain(id);
+    this.lifetime = new Lifetime('protection domain', { destroy }, device.lifetime.quotas, 'max_pd', [
+      device.lifetime,
+    ]);
+  }
+
+  /** Registers any bytes. `access` holds `Access` bits; `iova` chooses the address of the first byte. */
+  reg_mr<Contents extends Bytes>(
+    buffer: Contents,
+    access = 0,
+    options: { iova?: number | bigint } = {},
+  ): Mr<Contents> {
+    const { iova } = fields('options', options, ['iova']);
+    const view = bytes('buffer', buffer);
+    const rights = accessFlags('access', access);
+    const start = iovaOf(iova, rights, view.length);
+    if (lacksLocalWrite(rights, rights))
+      throw invalid('access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE');
+    integer("the buffer's length", view.length, 0, LIMITS.max_mr_size);
+    this.#admit('max_mr');
+    const memory = Memory.borrow(view);
+    const grant = this.#issue('region', memory.pageOffset);
+    grant.cover(memory, 0, start ?? grant.start, view.length, rights | Right.GATHER);
+    return new Mr(this, grant, buffer, 0);
+  }
+
+  /** A region in the free state, for `REG_MR` work requests of up to `max_segments` pieces. */
+  alloc_mr(max_segments: number): Mr<undefined> {
+    integer('max_segments', max_segments, 1, LIMITS.max_fast_reg_segments);
+    this.#admit('max_mr');
+    return new Mr(this, this.#issue('fast region', 0), undefined, max_segments);
+  }
+
+  /** A memory window, which grants nothing until it is bound. */
+  alloc_mw(type: MwType): Mw {
+    oneOf('type', type, [MwType.TYPE_1, MwType.TYPE_2]);
+    this.#admit('max_mw');
+    return new Mw(this, type);
+  }
+
+  /** A queue pair in RESET. Any `cap` that is left out gets a default. */
+  create_qp(init: QpInitAttr): Qp {
+    const checked = readQpInit(init, this.lifetime);
+    this.#admit('max_qp');
+    return new Qp(this, checked, this.device.context.nextQpn());
+  }
+
+  /** @internal Queue pair 1, which the connection manager's datagrams go to. */
+  createManagementQp(init: QpInitAttr): Qp {
+    const checked = readQpInit(init, this.lifetime);
+    this.#admit('max_qp');
+    if (this.device.context.queuePairs.has(MANAGEMENT_QPN))
+      throw new VerbsError('EBUSY', 'QP 1 exists already');
+    return new Qp(this, checked, MANAGEMENT_QPN);
+  }
+
+  /** A receive queue that RC and UD queue pairs can share. `max_sge` defaults to 1. */
+  create_srq(init: { max_wr: number; max_sge?: number; srq_limit?: number }): Srq {
+    const given = fields('init', init, ['max_wr', 'max_sge', 'srq_limit']);
+    const depth = integer('max_wr', given.max_wr, 1, LIMITS.max_srq_wr);
+    const maxSge = integer('max_sge', given.max_sge ?? 1, 0, LIMITS.max_srq_sge);
+    this.#admit('max_srq');
+    return new Srq(this, depth, maxSge);
+  }
+
+  /** An address handle, for UD sends. */
+  create_ah(ah_attr: AhAttr): Ah {
+    const { port } = this.device;
+    const destination = port.parse('ah_attr', ah_attr);
+    this.#admit('max_ah');
+    return new Ah(this, port.resolve(destination));
+  }
+
+  /** An address handle for the reply to a UD receive. `grh` starts with that receive's first 40 bytes. */
+  create_ah_from_wc(wc: Pick<WorkCompletion<unknown>, 'src_port'>, grh: Bytes): Ah {
+    const { src_port: sourcePort = 0 } = object('wc', wc) as typeof wc;
+    const view = bytes('grh', grh);
+    const header = view.length < GRH_BYTES ? undefined : readGrh(view);
+    if (header === undefined) throw badArgument('grh', grh, 'the first 40 bytes of a UD receive');
+    const index = this.device.port.networks.findIndex((network) => network.gid.equals(header.destination));
+    return this.create_ah({
+      dgid: header.source.toString(),
+      sgid_index: index < 0 ? undefined : index + 1,
+      traffic_class: header.trafficClass,
+      udp_port:
+        integer('wc.src_port', sourcePort, 0, 0xffff) > 0 && sourcePort < FIRST_ENTROPY_PORT
+          ? sourcePort
+          : undefined,
+    });
+  }
+
+  /** @internal The lifetime of something that belongs to this domain, and depends on `others` too. */
+  adopt(noun: string, quota: Quota, mortal: Mortal, others: Lifetime[] = []): Lifetime {
+    return new Lifetime(noun, mortal, this.lifetime.quotas, quota, [this.lifetime, ...others]);
+  }
+
+  /** Comes after the arguments have been read, since their getters may have closed something. */
+  #admit(quota: Quota): void {
+    this.lifetime.check();
+    this.lifetime.quotas.check(quota);
+  }
+
+  #issue(kind: Grant['kind'], pageOffset: number): Grant {
+    const { keys, runtime } = this.device.context;
+    const grant = new Grant(kind, this.domain.id);
+    keys.issue(grant);
+    grant.length = 0;
+    grant.start = addressFor(keys.table, grant, pageOffset, runtime.random32());
+    return grant;
+  }
+}
