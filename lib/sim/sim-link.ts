@@ -1,0 +1,158 @@
+import type { Context } from '../core/context.js';
+import { copies } from '../core/copy-queue.js';
+import type { Gid } from '../core/gid.js';
+import { Envelope, ipHeaderBytes, ipPacket, UDP_HEADER_BYTES } from '../core/ip-header.js';
+import { MAX_MTU_BYTES, ROCE_PORT } from '../core/limits.js';
+import { Memory } from '../core/memory.js';
+import { native } from '../core/native.js';
+import type { Path } from '../core/path.js';
+import type { Timer } from '../core/timers.js';
+import { BatchingLink } from '../link/batching-link.js';
+import type { Capture } from '../link/capture.js';
+import type { NetworkLink } from '../link/network.js';
+import { Arrival } from '../packet/arrival.js';
+import { dispatch } from '../packet/dispatch.js';
+import { ICRC_BYTES } from '../packet/opcodes.js';
+
+/** A packet on the simulated wire. */
+export interface Frame {
+  envelope: Envelope;
+  /** The whole IP packet. */
+  ip: Buffer;
+  resend: boolean;
+}
+
+export interface Wire {
+  carry(frame: Frame): void;
+  remove(station: Station): void;
+}
+
+/** Whatever has an address on a simulated network. */
+export interface Station {
+  readonly gid: Gid;
+  isMember(group: Gid): boolean;
+  /** The packets that arrive at one moment. */
+  receive(frames: Frame[]): void;
+}
+
+export const MAX_PACKET_BYTES = 2 * MAX_MTU_BYTES;
+const BUFFER_BYTES = 4 * MAX_PACKET_BYTES;
+
+/** Wraps a packet that has no ICRC yet. */
+export function frameOf(envelope: Envelope, packet: Uint8Array, resend: boolean): Frame {
+  envelope.sourcePort = ROCE_PORT;
+  envelope.udpPayloadBytes = packet.length + ICRC_BYTES;
+  const ip = ipPacket(envelope, packet);
+  if (packet.length >= 12) ip.writeUInt32LE(native.icrc(ip) >>> 0, ip.length - ICRC_BYTES);
+  return { envelope, ip, resend };
+}
+
+/** From the BTH to the padding. */
+export function packetOf({ envelope, ip }: Frame): Buffer {
+  return ip.subarray(ipHeaderBytes(envelope.source) + UDP_HEADER_BYTES, -ICRC_BYTES);
+}
+
+export function isIntact(frame: Frame): boolean {
+  const { ip } = frame;
+  return packetOf(frame).length >= 12 && native.icrc(ip) >>> 0 === ip.readUInt32LE(ip.length - ICRC_BYTES);
+}
+
+/** One address of a simulated device. */
+export class SimLink extends BatchingLink implements NetworkLink, Station {
+  readonly route = 'sim';
+  readonly lossless = false;
+  readonly bufferBytes = 1 << 22;
+  readonly port = ROCE_PORT;
+  readonly view = new DataView(new ArrayBuffer(BUFFER_BYTES + MAX_PACKET_BYTES));
+  readonly slot: number;
+  private readonly memory = Memory.own(this.view.buffer);
+  private readonly arrival: Arrival;
+  private readonly groups = new Set<string>();
+  private readonly resumer: Timer;
+  private outgoing: { path: Path; offset: number; bytes: number; resend: boolean }[] = [];
+  private used = 0;
+
+  constructor(
+    context: Context,
+    readonly gid: Gid,
+    readonly mtuBytes: number,
+    private readonly wire: Wire,
+    private readonly capture: Capture | undefined,
+  ) {
+    super(context);
+    this.slot = this.memory.slot;
+    this.arrival = new Arrival(this, this.view, this.slot);
+    this.resumer = context.runtime.timer(() => {
+      this.resumeWaiting();
+      if (this.waiting.size > 0) this.awaitRoom();
+    });
+  }
+
+  hasRoom(bytes: number): boolean {
+    if (this.used + bytes > BUFFER_BYTES) this.sendBatch();
+    return true;
+  }
+
+  add(path: Path, bytes: number, resend: boolean): number {
+    const offset = this.used;
+    this.outgoing.push({ path, offset, bytes, resend });
+    this.used += bytes;
+    return offset;
+  }
+
+  receive(frames: Frame[]): void {
+    const { context, arrival } = this;
+    this.lulls++;
+    this.beginReceiving();
+    for (const frame of frames) {
+      const packet = packetOf(frame);
+      this.capture?.record(frame.ip);
+      if (!isIntact(frame)) context.counters[packet.length < 12 ? 'drop_malformed' : 'drop_bad_icrc']++;
+      else {
+        copies.flush(); // the last packet's payload is still to be copied from here
+        this.memory.witness.set(packet, BUFFER_BYTES);
+        Object.assign(arrival.envelope, frame.envelope);
+        dispatch(context, arrival, BUFFER_BYTES, packet.length);
+      }
+    }
+    this.hurry();
+    this.endReceiving();
+  }
+
+  isMember(group: Gid): boolean {
+    return this.groups.has(group.toString());
+  }
+
+  join(group: Gid): void {
+    this.groups.add(group.toString());
+  }
+
+  leave(group: Gid): void {
+    this.groups.delete(group.toString());
+  }
+
+  close(): void {
+    this.flush();
+    this.closed = true;
+    this.resumer.stop();
+    this.memory.release();
+    this.wire.remove(this);
+  }
+
+  protected awaitRoom(): void {
+    if (!this.resumer.running) this.resumer.start(1);
+  }
+
+  protected transmit(): void {
+    const { outgoing } = this;
+    this.outgoing = [];
+    this.used = 0;
+    for (const { path, offset, bytes, resend } of outgoing) {
+      const envelope = new Envelope();
+      envelope.follow(path);
+      const frame = frameOf(envelope, this.memory.witness.subarray(offset, offset + bytes), resend);
+      this.capture?.record(frame.ip);
+      this.wire.carry(frame);
+    }
+  }
+}
