@@ -1,7 +1,7 @@
 import { Access } from './constants.js';
 import { copies } from './copy-queue.js';
 import { hex } from './errors.js';
-import { NO_MEMORY, type Memory } from './memory.js';
+import { isGone, NO_MEMORY, type Memory } from './memory.js';
 import type { Range } from './range.js';
 
 /** Bits that a grant holds beside the user's `Access`. */
@@ -107,7 +107,7 @@ export class Grant {
   private isAttached(): boolean {
     let memory: Memory | undefined = this.memory;
     do {
-      if (memory.witness.length === 0) return false;
+      if (isGone(memory.witness)) return false;
       memory = memory.next;
     } while (memory !== undefined);
     return true;

@@ -3,6 +3,14 @@ import { copies } from './copy-queue.js';
 import type { Pinned } from './native-types.js';
 import { native } from './native.js';
 
+/**
+ * Whether a view is empty, detached or out of its shrunk buffer's bounds. `length` will not do: once it has met a
+ * resizable buffer, Node 20's optimised code gives a detached view's old length.
+ */
+export function isGone(view: Uint8Array): boolean {
+  return !(view[0] >= 0);
+}
+
 /** Bytes that copy commands can name. A fast-registered region is a chain of these. */
 export class Memory {
   readonly slot: number;
@@ -11,7 +19,7 @@ export class Memory {
   readonly pageOffset: number;
   next: Memory | undefined = undefined;
 
-  /** `witness` reads as empty once the buffer is detached or has shrunk. */
+  /** `witness` is gone once the buffer is detached or has shrunk. */
   constructor(
     readonly witness: Uint8Array,
     readonly length: number,

@@ -6,7 +6,7 @@ import { hex } from './errors.js';
 import { FAULTS, refusal, type Failure } from './failure.js';
 import { Right, type Grant } from './grant.js';
 import { withTag } from './keys.js';
-import { Memory, NO_MEMORY } from './memory.js';
+import { isGone, Memory, NO_MEMORY } from './memory.js';
 import { throughReceive, type Responder } from './responder.js';
 
 const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
@@ -45,7 +45,7 @@ export function fastRegister(qp: Responder, region: Grant, request: Registration
   if (region.valid) return `region ${hex(region.key)} is already valid; invalidate it first`;
   if (lacksLocalWrite(request.access, request.access))
     return 'REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE';
-  if (request.segments.some((bytes) => bytes.length === 0)) return 'a segment has been detached or shrunk';
+  if (request.segments.some(isGone)) return 'a segment has been detached or shrunk';
   const chain = request.segments.map((bytes) => Memory.borrow(bytes));
   for (const [index, memory] of chain.entries()) memory.next = chain.at(index + 1);
   const length = chain.reduce((sum, memory) => sum + memory.length, 0);
