@@ -13,7 +13,7 @@ import { dropCause, explainDrop } from '../core/responder.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../core/retries.js';
 import { Flag, type SendRequest } from '../core/send-queue.js';
 import type { Timer } from '../core/timers.js';
-import { findNeighbour } from './neighbours.js';
+import { findNeighbour, watchersOf, type Watcher } from './neighbours.js';
 import { countLoopback, transfer } from './transfer.js';
 
 const enum Wait {
@@ -32,7 +32,7 @@ const SEND_WITH_INV = operation(WrOpcode.SEND_WITH_INV);
 const SILENCE = new Failure(WcStatus.RETRY_EXC_ERR, 'the peer would drop the request');
 
 /** RC and UC within one thread: the requester checks the responder's keys, copies once and completes both sides. */
-export class LoopbackEngine implements Engine, Waiter {
+export class LoopbackEngine implements Engine, Waiter, Watcher {
   private readonly retries: Retries;
   private readonly timer: Timer;
   private readonly reliable: boolean;
@@ -46,12 +46,13 @@ export class LoopbackEngine implements Engine, Waiter {
   constructor(
     private readonly qp: QueuePair,
     path: Path,
-    private readonly absence?: Absence,
+    private absence?: Absence,
   ) {
     this.retries = new Retries(qp);
     this.reliable = qp.type === QpType.RC;
     this.peerDevice = findNeighbour(path.dgid);
     this.timer = qp.context.runtime.timer(() => this.onTimer());
+    if (this.peerDevice !== undefined) watchersOf(this.peerDevice)?.add(this);
   }
 
   run(): void {
@@ -64,7 +65,17 @@ export class LoopbackEngine implements Engine, Waiter {
     this.leaveWaiters();
   }
 
-  close(): void {}
+  close(): void {
+    if (this.peerDevice !== undefined) watchersOf(this.peerDevice)?.delete(this);
+  }
+
+  /** LB-2 */
+  onNeighbourLost(): void {
+    const { qp } = this;
+    this.absence = { reason: 'the peer has closed its device', dead: true };
+    this.retryNow();
+    if (qp.onPeerLost !== undefined) qp.context.runtime.defer(qp.onPeerLost);
+  }
 
   /** The peer has posted a receive or changed state. A try that fails again costs no retry (LB-1). */
   retryNow(): void {
