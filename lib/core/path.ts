@@ -33,6 +33,8 @@ export interface Link {
   hasRoom(bytes: number): boolean;
   /** Adds a packet to the batch and returns its offset in the buffer. */
   add(path: Path, bytes: number, resend: boolean): number;
+  /** Tells a queue pair at the other end why the NAK that follows refuses it, if the link can carry that. */
+  explainRefusal?(qpn: number, reason: string): void;
   /** Calls `resume` once, when it is worth trying again. */
   waitForRoom(sender: Sender): void;
   /** Calls `resume` once the packets that are being received are done with. */

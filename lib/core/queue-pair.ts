@@ -76,6 +76,8 @@ export class QueuePair extends Responder {
   exposure: Exposure | undefined = undefined;
   /** Told when the peer's device on this host has gone. */
   onPeerLost: (() => void) | undefined = undefined;
+  /** Why a peer on this host is refusing the oldest request, in its own words. */
+  peerReason: string | undefined = undefined;
   path: Path | undefined = undefined;
   alternate: AlternatePath | undefined = undefined;
   migState = MigState.MIGRATED;
@@ -263,7 +265,7 @@ export class QueuePair extends Responder {
     this.sq.clear();
     this.ownRq.clear();
     this.ownRq.ring.expectedPsn = 0;
-    this.path = this.alternate = this.heldId = undefined;
+    this.path = this.alternate = this.heldId = this.peerReason = undefined;
     this.migState = MigState.MIGRATED;
     this.established = this.notifyDrained = this.holdsReceive = this.overran = false;
     this.access = this.pkey = this.pkeyIndex = this.qkey = this.peerQpn = this.mtuBytes = this.sendPsn = 0;

@@ -194,6 +194,7 @@ export class Answers implements Acknowledger, Sender {
     const { refusal } = this;
     if (refusal !== undefined) {
       this.nak = nakFor(refusal.status) ?? NO_NAK;
+      if (this.nak !== NO_NAK) path.link.explainRefusal?.(qp.peerQpn, refusal.reason);
       qp.refuse(refusal);
     }
     if (this.ackDue || this.nak !== NO_NAK) this.owe(false);

@@ -178,7 +178,7 @@ export class Completer {
     if (fatal) counters.other_naks_received++;
     else if (!isRnr) counters.sequence_naks_received++;
     if (!this.acknowledgeUpTo(psn)) return;
-    if (fatal) qp.failSend(fatal.status, describeRefusal(qp, fatal.meaning));
+    if (fatal) qp.failSend(fatal.status, qp.peerReason ?? describeRefusal(qp, fatal.meaning));
     else if (flight.paused)
       return; // Linux follows an RNR NAK with a sequence NAK.
     else if (!isRnr) this.retry('the peer keeps missing a packet; is its rq_psn our sq_psn?');

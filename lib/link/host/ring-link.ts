@@ -108,6 +108,14 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     return (at << 2) + packetAt;
   }
 
+  explainRefusal(qpn: number, reason: string): void {
+    const size = recordBytes(PACKET_AT + reason.length);
+    if (this.closed || !this.fits(size)) return;
+    const at = this.writer.add((reason.length << 8) | Record.REASON, size);
+    this.words[at + 1] = qpn;
+    Buffer.from(this.buffer).write(reason, (at << 2) + PACKET_AT, 'latin1');
+  }
+
   /** Publishes `count` records of summary, bytes and immediate data. The room has been checked. */
   addReceived(qpn: number, records: Int32Array, count: number): void {
     const { words, writer } = this;
@@ -187,6 +195,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
       let bytes: number = Record.RECEIVED_BYTES;
       if (kind === Record.RECEIVED)
         this.onReceived(first & SUMMARY_BITS, words[at + 1], words[at + 2], words[at + 3]);
+      else if (kind === Record.REASON) bytes = this.readReason(ring, first >>> 8);
       else bytes = kind === Record.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
       if (bytes === 0) return false;
       ring.skip(bytes);
@@ -200,6 +209,16 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held === 0)
       this.context.counters.drop_no_qp++;
     else qp.reportReceive(qp.ownRq.claim(), summary, bytes, immediate, 0, 0);
+  }
+
+  /** Returns the size of the record, or 0 if it is none. */
+  private readReason({ at, words, bytesToEnd }: RingReader, bytes: number): number {
+    const size = recordBytes(PACKET_AT + bytes);
+    if (size > bytesToEnd) return 0;
+    const qp = this.context.queuePairs.get(words[at + 1]);
+    if (qp?.path?.link === this)
+      qp.peerReason = Buffer.from(words.buffer, (at << 2) + PACKET_AT, bytes).toString('latin1');
+    return size;
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -13,6 +13,8 @@ export const enum Record {
   GROUP_PACKET,
   /** | the completion's summary; QP number; bytes; immediate data. The sender has filled that receive itself. */
   RECEIVED,
+  /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
+  REASON,
   /** Go on at the start. */
   WRAP,
   KIND = 0xff,
