@@ -136,6 +136,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   /** A snapshot of its counters. */
   counters(): Counters {
     this.catchUp();
+    for (const link of this.port.host?.links() ?? []) link.countRnrNaks();
     const { cachedBytes, cachelessBytes, workingSetBytes } = native.policyStatistics(this.context.copyPolicy);
     const copying = {
       copy_cached_bytes: cachedBytes,

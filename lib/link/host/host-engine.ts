@@ -267,7 +267,9 @@ export class HostEngine extends PacketEngine implements LinkUser {
 
   /** RT-3. Only a try after the full delay costs a retry. */
   private awaitReceive(peer: PeerQueuePair): void {
-    if (this.rnrTimer.running || !this.completer.retries.spendRnr()) return;
+    if (this.rnrTimer.running) return;
+    this.link.noteRnrNak();
+    if (!this.completer.retries.spendRnr()) return;
     this.rnrTimer.start(rnrDelayUs(peer.responder.minRnrTimer));
     if (!this.isStalled) this.link.addStalled(this);
     this.isStalled = true;

@@ -49,6 +49,7 @@ export class HostLink extends RingLink implements DirectPeer {
   private readonly stalled: LinkUser[] = [];
   private nextStalled = 0;
   private messagesSeen = 0;
+  private rnrNaksSeen = 0;
   private lost = false;
 
   constructor(
@@ -104,6 +105,18 @@ export class HostLink extends RingLink implements DirectPeer {
   /** Has the user look for a receive whenever this thread polls (LB-1). */
   addStalled(user: LinkUser): void {
     this.stalled.push(user);
+  }
+
+  /** We found no receive. The peer counts that as a NAK that it sent, as on the other routes (CT-1). */
+  noteRnrNak(): void {
+    this.words[Word.RNR_NAKS]++;
+  }
+
+  /** Brings our counter up to date with what the peer has noted. */
+  countRnrNaks(): void {
+    const noted = this.imports?.words[Word.RNR_NAKS] ?? this.rnrNaksSeen;
+    this.context.counters.rnr_naks_sent += (noted - this.rnrNaksSeen) >>> 0;
+    this.rnrNaksSeen = noted;
   }
 
   /** Between this and `leave`, what the peer shows stays valid: it waits for us before it revokes anything. */
@@ -180,6 +193,7 @@ export class HostLink extends RingLink implements DirectPeer {
   close(): void {
     if (this.closed) return;
     this.closed = true;
+    this.countRnrNaks();
     reactor.removeSource(this);
     this.owner.forget(this);
     this.outbox.close();

@@ -19,6 +19,8 @@ export const enum Word {
   KEYS_VERSION = 2,
   /** The owner has packets that did not fit, and wants to be woken when the ring drains. */
   WANTS_ROOM = 3,
+  /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
+  RNR_NAKS = 4,
   /** Odd while the owner works on its peer's memory. */
   BUSY = 32,
   /** How far the owner has read the peer's ring. */
