@@ -59,30 +59,40 @@ export function withTag(key: number, tag: number): number {
 export class KeyIssuer {
   readonly table: KeyTable;
   private readonly free: number[] = [];
-  private readonly lastTags: number[] = [];
+  private slots = 0;
+  /** By slot and random bits, which together are a key's index. */
+  private lastTags = new Uint8Array(0);
 
   constructor(private readonly runtime: Runtime) {
     this.table = new KeyTable(runtime.random32() & (KeyLayout.SLOTS - 1));
   }
 
   issue(grant: Grant): void {
-    const { free, lastTags, runtime } = this;
-    while (free.length < 256 && lastTags.length < KeyLayout.SLOTS) free.push(lastTags.push(0) - 1);
+    const { free, runtime } = this;
+    while (free.length < 256 && this.slots < KeyLayout.SLOTS) this.addSlot();
     const pick = runtime.random32() % free.length;
     const slot = free[pick];
     free[pick] = free[free.length - 1];
     free.pop();
     const random = runtime.random32();
     const high = 1 + ((random >>> 16) % 63);
-    const tag = lastTags[slot] + 1 + ((random & 0xffff) % 255);
+    const tag = this.lastTags[(slot << 6) | high] + 1 + ((random & 0xffff) % 255);
     grant.key = withTag((high << 25) | ((slot ^ this.table.disguise) << 8), tag);
     this.table.put(slot, grant);
   }
 
   retire(grant: Grant): void {
     const slot = this.table.slotOf(grant.key);
-    this.lastTags[slot] = grant.key & KeyLayout.TAG_MASK;
+    this.lastTags[(slot << 6) | (grant.key >> 25)] = grant.key & KeyLayout.TAG_MASK;
     this.table.put(slot, undefined);
     this.free.push(slot);
+  }
+
+  private addSlot(): void {
+    this.free.push(this.slots++);
+    if (this.slots << 6 <= this.lastTags.length) return;
+    const grown = new Uint8Array(this.slots << 7);
+    grown.set(this.lastTags);
+    this.lastTags = grown;
   }
 }

@@ -43,12 +43,14 @@ once('MR-2 live keys have distinct indexes, and a reused index has a new tag', (
   expect(new Set(live.map(({ rkey }) => rkey >>> 8)).size).toBe(400);
 
   const lastKeyAt = new Map();
-  for (let n = 0; n < 2000; n++) {
+  const wrong = [];
+  for (let n = 0; n < 20_000; n++) {
     const mr = register();
-    expect(mr.rkey > 0 && mr.rkey < 2 ** 32 && mr.rkey !== lastKeyAt.get(mr.rkey >>> 8)).toBe(true);
+    if (!(mr.rkey > 0 && mr.rkey < 2 ** 32) || mr.rkey === lastKeyAt.get(mr.rkey >>> 8)) wrong.push(mr.rkey);
     lastKeyAt.set(mr.rkey >>> 8, mr.rkey);
     mr.close();
   }
+  expect(wrong).toEqual([]);
 });
 
 everywhere('MR-2 a stale key fails though the same memory is registered again', async ({ pair }) => {

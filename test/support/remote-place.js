@@ -68,7 +68,7 @@ export class RemotePlace {
   };
 
   #request(request) {
-    this.#port.postMessage(encode(request, this.#refer));
+    this.#port.postMessage(encode(request, this.#refer), []);
     for (;;) {
       const rings = Atomics.load(this.#bell, 0);
       const message = receiveMessageOnPort(this.#port)?.message;
