@@ -8,11 +8,15 @@
 namespace soft_rdma {
 namespace {
 
-enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap };
+enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap, kRowsOut, kOrderedRowsOut, kRowsIn };
 
 bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
 
+
+bool isSeries(uint32_t operation) { return operation >= kRowsOut && operation <= kRowsIn; }
+
 }  // namespace
+
 
 uint32_t CopyQueue::addPolicy(std::unique_ptr<CopyPolicy> policy) {
   auto place = std::ranges::find(policies_, std::unique_ptr<CopyPolicy>());
@@ -74,14 +78,19 @@ void CopyQueue::run() {
                                                                CopyPolicy* policy) {
   const Command command = cell->command;
   const size_t spans = size_t{command.sources} + command.targets;
-  const size_t cells = 1 + spans + (isAtomic(command.operation) ? 1 : 0);
+  const size_t cells = 1 + spans + (isAtomic(command.operation) || isSeries(command.operation) ? 1 : 0);
   if (cells > static_cast<size_t>(end - cell)) {
     refuse();
     return end;
   }
   if (pieces_.size() < spans) pieces_.resize(spans);
-  const bool done =
-      isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
+    bool done = false;
+  if (isSeries(command.operation)) {
+    done = runSeries(command, cell + 1, policy);
+  } else {
+    done = isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
+  }
+
   if (!done) refuse();
   return cell + cells;
 }

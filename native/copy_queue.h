@@ -16,6 +16,9 @@ namespace soft_rdma {
 class CopyQueue {
  public:
   static constexpr uint32_t kCells = 32768;
+  // The last cells hold the rows of a series.
+  static constexpr uint32_t kRows = 256;
+
 
   struct Header {
     uint32_t cellsInUse;
@@ -37,11 +40,18 @@ class CopyQueue {
     uint64_t compareOrAdd;
     uint64_t swap;
   };
+    struct Row {
+    uint32_t first;
+    uint32_t second;
+    uint32_t bytes;
+  };
   union Cell {
     Header header;
     Command command;
     Span span;
-    Operands operands;
+        Operands operands;
+    Row row;
+
   };
   static_assert(sizeof(Cell) == 16);
 
@@ -61,6 +71,9 @@ class CopyQueue {
   const Cell* runCommand(const Cell* cell, const Cell* end, CopyPolicy* policy);
   bool resolve(const Cell* cell, std::span<Piece> pieces, size_t bytes);
   bool runCopy(const Command& command, const Cell* spans, CopyPolicy* policy);
+    bool runSeries(const Command& command, const Cell* spans, CopyPolicy* policy);
+  void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
+            CopyPolicy* policy);
   bool runAtomic(const Command& command, const Cell* spans);
   void refuse() { ++cells_->header.refused; }
 

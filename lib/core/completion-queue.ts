@@ -1,6 +1,7 @@
 import type { WorkCompletion } from './completion.js';
 import { WcFlags, type WcStatus } from './constants.js';
 import { native } from './native.js';
+import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from './trace.js';
 
 /** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
@@ -172,7 +173,7 @@ export class CompletionQueue {
 
   /** CQ-3 */
   resize(capacity: number): void {
-    const size = 2 ** Math.ceil(Math.log2(capacity));
+    const size = slotsFor(capacity);
     const { words, ids, owners, mask } = this;
     this.words = alignedWords(size);
     this.ids = Array.from<unknown>({ length: size });

@@ -1,3 +1,4 @@
+import { Row } from './burst.js';
 import { native } from './native.js';
 
 export const enum CopyOp {
@@ -7,7 +8,12 @@ export const enum CopyOp {
   /** Into one of our own buffers. */
   STAGING,
   FETCH_ADD,
-  COMPARE_SWAP,
+    COMPARE_SWAP,
+  /** The rows of a burst: sends, writes and reads. */
+  ROWS,
+  ORDERED_ROWS,
+  FETCH_ROWS,
+
 }
 
 /** The 64-bit operands of an atomic, as 32-bit halves. */
@@ -32,6 +38,9 @@ const enum Header {
 const words = new Int32Array(native.copyQueue);
 const offsets = new Float64Array(native.copyQueue);
 const { doorbell } = native;
+
+export const rows = new Int32Array(native.copyQueue, native.copyQueue.byteLength - (Row.MOST << 4));
+
 
 /**
  * Describes copies to the native core, which runs a whole batch at one doorbell. A command is `begin`, source
@@ -86,6 +95,15 @@ class CopyQueue {
     words[at + 1] = operands.compareAddHigh;
     words[at + 2] = operands.swapLow;
     words[at + 3] = operands.swapHigh;
+  }
+
+    /** The command has a local and a remote span, which start at these addresses. */
+  commitRows(op: CopyOp, count: number, localStart: number, remoteStart: number): void {
+    this.sources = 1;
+    this.commit(op, count);
+    const at = this.used++ << 2;
+    words[at + Row.REMOTE] = remoteStart;
+    words[at + Row.LOCAL] = localStart;
   }
 
   flush(): void {

@@ -85,6 +85,12 @@ export interface NativeCopy {
    *     3 fetch-add, 4 compare-swap
    *                 on the one aligned 8-byte source span; the old value is scattered to the target spans
    *                 (there may be none); one more cell follows them: u64 compare or add; u64 swap
+   *     5 rows, 6 ordered rows, 7 fetch rows
+   *                 a series of copies between two spans: from the first to the second, or with 7 the other way.
+   *                 `bytes` counts the rows, which are the last 256 cells: u32 place in the first span; u32 place
+   *                 in the second; u32 length. One more cell follows the spans, with the place that stands for the
+   *                 start of each. A row that leaves its span ends the series, which then counts as refused.
+
    */
   copyQueue: ArrayBuffer;
   /**

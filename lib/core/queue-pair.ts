@@ -1,4 +1,5 @@
 import { afterwards } from './aftermath.js';
+import type { Burst } from './burst.js';
 import { Explained, Summary, type CompletionQueue, type Slots } from './completion-queue.js';
 import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from './constants.js';
 import type { Context } from './context.js';
@@ -15,6 +16,8 @@ import { completeChannel, stateChannel, trace } from './trace.js';
 export interface Engine {
   /** Takes the send queue as far as it can go now. */
   run(): void;
+    /** Runs and completes the first rows of a burst, with the send queue idle in RTS. Returns how many. */
+  runBurst?(burst: Burst): number;
   /** The send queue is being emptied: stop timers and forget what is in flight. */
   halt(): void;
   /** The queue pair leaves this route. */
@@ -138,10 +141,22 @@ export class QueuePair extends Responder {
   completeSend(): void {
     const { sq } = this;
     const request = sq.shift();
-    if ((request.flags & Flag.SIGNALED) === 0) sq.unsignaled++;
+    if ((request.flags & Flag.SIGNALED) === 0) sq.slots.unsignaled++;
     else this.reportSend(request.id, request.op.wcOpcode << Summary.OPCODE_SHIFT, request.local.bytes);
     request.id = undefined;
     if (this.notifyDrained) this.announceIfDrained();
+  }
+
+    /** Whether the send CQ is sure to have room for a burst's completions, and for as many again of its receives. */
+  canComplete(burst: Burst): boolean {
+    return this.sendCq.fits(burst.count, burst.op.usesReceive);
+  }
+
+  /** The first rows of a burst have succeeded. They never entered the send queue, but they hold its slots. */
+  completeBurst(burst: Burst, count: number): void {
+    const { slots } = this.sq;
+    slots.used += count;
+    this.sendCq.pushRows(burst, count, burst.op.wcOpcode << Summary.OPCODE_SHIFT, this.qpn, slots);
   }
 
   /** The oldest send request has failed, and with it the send queue (U-1) or the queue pair. */
@@ -292,7 +307,7 @@ export class QueuePair extends Responder {
 
   private takeReceive(): unknown {
     if (!this.holdsReceive) {
-      this.rq.ring.take();
+      this.rq.ring.take(1);
       return this.rq.claim();
     }
     const id = this.heldId;
@@ -313,9 +328,9 @@ export class QueuePair extends Responder {
   }
 
   private reportSend(id: unknown, summary: number, bytes: number): void {
-    const { sq } = this;
-    this.report(this.sendCq, id, summary, bytes, sq.slots, sq.unsignaled + 1);
-    sq.unsignaled = 0;
+        const { slots } = this.sq;
+    this.report(this.sendCq, id, summary, bytes, slots, slots.unsignaled + 1);
+    slots.unsignaled = 0;
   }
 
   private report(

@@ -1,3 +1,5 @@
+import { Row, type Burst } from './burst.js';
+import { rows as sharedRows } from './copy-queue.js';
 import type { Range, RangeList } from './range.js';
 import { loadAcquire, storeRelease } from './shared-words.js';
 
@@ -11,8 +13,11 @@ export const enum RingWord {
   ENTRIES = 96,
 }
 
-function slotsFor(depth: number): number {
-  return depth <= 1 ? 1 : 2 ** (32 - Math.clz32(depth - 1));
+const rows = sharedRows;
+
+/** The power of two that holds this many. */
+export function slotsFor(depth: number): number {
+  return depth <= 1 ? 1 : 1 << (32 - Math.clz32(depth - 1));
 }
 
 /**

@@ -4,6 +4,8 @@ import { Memory } from './memory.js';
 import { operation } from './operations.js';
 import type { Path } from './path.js';
 import { Range, RangeList } from './range.js';
+import { slotsFor } from './receive-ring.js';
+
 
 /** `SendFlags`, for the compiler to inline. */
 export const enum Flag {
@@ -56,8 +58,7 @@ export class SendQueue {
   next = 0;
   started = 0;
   posted = 0;
-  /** Finished without a completion: the next completion frees their slots too. */
-  unsignaled = 0;
+  
 
   constructor(
     depth: number,
@@ -65,7 +66,7 @@ export class SendQueue {
     readonly maxInline: number,
   ) {
     this.slots = new Slots(depth);
-    this.mask = 2 ** Math.ceil(Math.log2(Math.max(depth, 1))) - 1;
+    this.mask = slotsFor(depth) - 1;
   }
 
   at(index: number): SendRequest {
@@ -117,7 +118,7 @@ export class SendQueue {
       const request = this.shift();
       request.id = request.apply = undefined;
     }
-    this.unsignaled = this.slots.used = 0;
+    this.slots.unsignaled = this.slots.used = 0;
     this.inline?.release();
     this.inline = undefined;
   }

@@ -80,7 +80,7 @@ direct('CT-1 requests that need no packets count as loopback messages', async ({
 });
 
 everywhere('CT-1 NAKs are counted at both ends', async ({ pair, near, far }) => {
-  await pair({ attr: { rnr_retry: 2, min_rnr_timer: 1 } }).a.perform('SEND');
+  await pair({ attr: { rnr_retry: 2, min_rnr_timer: 1, timeout: 0 } }).a.perform('SEND');
   await pair().a.perform('RDMA_WRITE', { rkey: 0 });
   expect(near.device.counters()).toMatchObject({
     rnr_naks_received: 3,
