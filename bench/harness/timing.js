@@ -1,0 +1,59 @@
+// Times `run(count)`, which does `count` operations and leaves none in flight. No measuring loop reads a clock.
+import { setImmediate } from 'node:timers/promises';
+import { GCProfiler } from 'node:v8';
+
+/** Many short calls, so that the compiler has seen the loop end before it is timed. */
+const WARM_SLICE_SECONDS = 0.002;
+const SLICE_SECONDS = 0.025;
+
+export class Stopwatch {
+  /** Operations so far, warm-up included. */
+  total = 0;
+  #run;
+  #unit;
+  #count;
+
+  /** Every count is a multiple of `unit`. */
+  constructor(run, unit = 1) {
+    this.#run = run;
+    this.#unit = this.#count = unit;
+  }
+
+  async warm(seconds) {
+    await this.#runFor(seconds, WARM_SLICE_SECONDS);
+  }
+
+  async time(seconds) {
+    // With the young generation empty, a collection can only come from garbage made while the clock runs.
+    globalThis.gc({ type: 'minor' });
+    const profiler = new GCProfiler();
+    profiler.start();
+    const result = await this.#runFor(seconds, SLICE_SECONDS);
+    return { ...result, collections: profiler.stop().statistics.length };
+  }
+
+  async #runFor(limit, sliceSeconds) {
+    let count = 0;
+    let seconds = 0;
+    while (seconds < limit) {
+      await setImmediate();
+      const start = performance.now();
+      await this.#run(this.#count);
+      const elapsed = (performance.now() - start) / 1000;
+      count += this.#count;
+      seconds += elapsed;
+      const growth = Math.min(sliceSeconds / elapsed, 16);
+      this.#count = (Math.ceil((this.#count * growth) / this.#unit) * this.#unit) | 0;
+    }
+    this.total += count;
+    return { count, seconds };
+  }
+}
+
+/** Operations a second, after a warm-up. */
+export async function rateOf(run, timing, unit) {
+  const stopwatch = new Stopwatch(run, unit);
+  await stopwatch.warm(timing.warmSeconds);
+  const { count, seconds } = await stopwatch.time(timing.seconds);
+  return count / seconds;
+}

@@ -1,0 +1,40 @@
+// What every contender shares: sizes, queue depths and contents.
+import { createHash } from 'node:crypto';
+import bytes from 'bytes';
+
+export const KiB = 2 ** 10;
+export const MiB = 2 ** 20;
+export const GiB = 2 ** 30;
+
+/** A prime, so that bytes which land a packet or a page away from their place do not match. */
+const PATTERN_BYTES = 65_521;
+
+export function sizeName(size) {
+  if (size % KiB !== 0) return `${size.toLocaleString('en-US')} B`;
+  return bytes(size, { unitSeparator: ' ' }).replace(/([KMG])B/, '$1iB');
+}
+
+/** How many sends may be in flight, and how many receives are posted. */
+export function depthFor(size) {
+  if (size <= 4 * KiB) return 256;
+  return size < 4 * MiB ? 32 : 4;
+}
+
+/** How many requests go in one call. */
+export function listFor(size) {
+  return Math.min(32, depthFor(size) / 4);
+}
+
+const pattern = () => createHash('shake128', { outputLength: PATTERN_BYTES }).digest();
+
+export function fillPattern(buffer) {
+  return buffer.fill(pattern());
+}
+
+export function checkPattern(buffer) {
+  const expected = pattern();
+  for (let offset = 0; offset < buffer.length; offset += PATTERN_BYTES) {
+    const piece = buffer.subarray(offset, offset + PATTERN_BYTES);
+    if (!piece.equals(expected.subarray(0, piece.length))) throw new Error('wrong data arrived');
+  }
+}

@@ -1,0 +1,111 @@
+// The copy core, in one thread.
+import { runJob } from '../harness/actors.js';
+import { attempt, compare, summarize, UNITS, verdict, versusTable } from '../harness/compare.js';
+import { GiB, KiB, MiB, sizeName } from '../harness/workload.js';
+import { besideUcx } from './table.js';
+
+const MODES = ['adaptive', 'memcpy', 'cacheless'];
+const ADAPTIVE_GOAL = 0.9;
+
+/** Each way's figures, which `convert` makes from what the job gives. */
+async function race(id, spec, context, share, convert) {
+  context.progress(id);
+  const { warmSeconds, seconds } = context.timing;
+  const timing = { warmSeconds: warmSeconds * share, seconds: seconds * share };
+  const samples = await runJob('copy', { ...spec, rounds: context.rounds, timing }, context);
+  return spec.ways.map((name) => ({ name, ...summarize(samples[name].map(convert)) }));
+}
+
+const bandwidth = (size) => (rate) => UNITS['GB/s'](rate, size);
+
+function besideBufferCopy(id, work, size, sourceBytes, destinationBytes, goal) {
+  const spec = { size, sourceBytes, destinationBytes, ways: ['adaptive', 'Buffer.copy'] };
+  const measure = async (row, context) => {
+    const [ours, ...peers] = await race(id, spec, context, 1 / 3, bandwidth(size));
+    return verdict(row, ours, peers);
+  };
+  return { id, work, unit: 'GB/s', goal, measure };
+}
+
+async function withoutGarbage(row, context) {
+  let collections;
+  const describe = (results) => {
+    collections = results.reduce((sum, result) => sum + result.collections, 0);
+    return `${collections} garbage collections while timed`;
+  };
+  const result = await compare({ ...row, describe }, context);
+  return { ...result, collections, met: result.met && collections === 0 };
+}
+
+const SMALL_WRITE = { route: 'self', op: 'RDMA_WRITE', size: 64 };
+
+const ROWS = [
+  besideBufferCopy('spread', '1 MiB WRITEs, from 1 GiB into 1 GiB', MiB, GiB, GiB, 1.3),
+  besideBufferCopy('hot-source', '1 MiB WRITEs, from one hot source into 1 GiB', MiB, MiB, GiB),
+  besideBufferCopy('in-cache', '64 KiB WRITEs, in cache', 64 * KiB, 64 * KiB, 64 * KiB, 0.9),
+  besideUcx('small-write', '64 B signaled WRITEs, lists of 32', SMALL_WRITE, 1, { measure: withoutGarbage }),
+];
+
+const halves = (bytes) => ({ sourceBytes: bytes / 2, destinationBytes: bytes / 2 });
+const cacheShare = (share) => (share < 1 ? `1/${1 / share}` : String(share));
+
+async function modes(context) {
+  const sizes = context.quick ? [4 * KiB, MiB] : [4 * KiB, 64 * KiB, MiB, 64 * MiB];
+  const shares = context.quick ? [1 / 8, 8] : [1 / 8, 1 / 2, 1, 2, 8, 32];
+  const rows = [];
+  for (const size of sizes) {
+    for (const share of shares) {
+      const workingSet = context.machine.cacheBytes * share;
+      const id = `modes ${sizeName(size)} ${cacheShare(share)}x`;
+      if (workingSet < 2 * size || !context.selects(id)) continue;
+      const result = await attempt(id, context, async () => {
+        const spec = { size, ...halves(workingSet), ways: MODES };
+        const [ours, ...fixed] = await race(id, spec, context, 1 / 12, bandwidth(size));
+        return {
+          ...verdict({ id, unit: 'GB/s', goal: ADAPTIVE_GOAL }, ours, fixed),
+          modes: [ours, ...fixed],
+        };
+      });
+      rows.push({ id, size, share, ...result, work: `${sizeName(size)}, ${cacheShare(share)} × cache` });
+    }
+  }
+  const caption =
+    'GB/s. The working set is sources and destinations together, half each, and both are walked. The ratio is ' +
+    'adaptive to the better fixed mode.';
+  return { kind: 'modes', id: 'modes', title: 'Copy modes by message size and working set', caption, rows };
+}
+
+async function hotTable(context) {
+  const { cacheBytes } = context.machine;
+  const ways = ['none', ...MODES, 'Buffer.copy'];
+  const tableBytes = 2 ** Math.floor(Math.log2(cacheBytes / 8));
+  const burst = Math.ceil(cacheBytes / MiB);
+  const cases = [
+    ['hot-table hot-source', 'from one hot source', MiB],
+    ['hot-table walked-source', 'from walked sources', 8 * cacheBytes],
+  ];
+  const rows = [];
+  for (const [id, label, sourceBytes] of cases.filter(([name]) => context.selects(name))) {
+    const spec = { size: MiB, sourceBytes, destinationBytes: 8 * cacheBytes, ways, tableBytes, burst };
+    const result = await attempt(id, context, () => race(id, spec, context, 1 / 8, Number));
+    rows.push({
+      id,
+      label,
+      cells: ways.map((_, i) => (result.error ? result : { value: result[i].median })),
+    });
+  }
+  const caption =
+    `Nanoseconds for each dependent read of a ${sizeName(tableBytes)} table, which the thread reads through ` +
+    `after every ${burst} WRITEs of 1 MiB into ${sizeName(8 * cacheBytes)}. Lower is better.`;
+  const columns = ['no copies', ...ways.slice(1)];
+  return { kind: 'grid', id: 'hot-table', title: 'What copying does to a hot table', caption, columns, rows };
+}
+
+export async function* copy(context) {
+  const caption =
+    'Buffer.copy, which is the C library’s memmove, works on the same addresses. UCX puts between two processes, ' +
+    'singly.';
+  yield versusTable({ id: 'copy', title: 'In one thread', caption }, ROWS, context);
+  yield modes(context);
+  yield hotTable(context);
+}
