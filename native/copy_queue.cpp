@@ -8,15 +8,22 @@
 namespace soft_rdma {
 namespace {
 
-enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap, kRowsOut, kOrderedRowsOut, kRowsIn };
+enum Operation : uint8_t {
+  kCopy,
+  kOrdered,
+  kStaging,
+  kFetchAdd,
+  kCompareSwap,
+  kRowsOut,
+  kOrderedRowsOut,
+  kRowsIn
+};
 
 bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
-
 
 bool isSeries(uint32_t operation) { return operation >= kRowsOut && operation <= kRowsIn; }
 
 }  // namespace
-
 
 uint32_t CopyQueue::addPolicy(std::unique_ptr<CopyPolicy> policy) {
   auto place = std::ranges::find(policies_, std::unique_ptr<CopyPolicy>());
@@ -84,7 +91,7 @@ void CopyQueue::run() {
     return end;
   }
   if (pieces_.size() < spans) pieces_.resize(spans);
-    bool done = false;
+  bool done = false;
   if (isSeries(command.operation)) {
     done = runSeries(command, cell + 1, policy);
   } else {
@@ -107,6 +114,18 @@ void CopyQueue::run() {
   return bytes == 0;
 }
 
+[[gnu::always_inline]] inline void CopyQueue::copy(std::span<const Piece> targets,
+                                                   std::span<const Piece> sources, size_t bytes, bool ordered,
+                                                   CopyPolicy* policy) {
+  const CachelessKernel* kernel = policy != nullptr ? policy->choose(targets, sources, bytes) : nullptr;
+  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.settled() &&
+      bytes < Mapping::kPrefaultBytes) {
+    copyCached(targets[0].data, sources[0].data, bytes, ordered);
+  } else {
+    copySge(targets, sources, bytes, kernel, ordered, order_);
+  }
+}
+
 [[gnu::always_inline]] inline bool CopyQueue::runCopy(const Command& command, const Cell* spans,
                                                       CopyPolicy* policy) {
   const auto sources = std::span(pieces_).first(command.sources);
@@ -115,16 +134,45 @@ void CopyQueue::run() {
       !resolve(spans + command.sources, targets, command.bytes)) {
     return false;
   }
-  const bool byPolicy = policy != nullptr && command.operation != kStaging;
-  const CachelessKernel* kernel = byPolicy ? policy->choose(targets, sources, command.bytes) : nullptr;
-  const bool ordered = command.operation == kOrdered;
-  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.settled() &&
-      command.bytes < Mapping::kPrefaultBytes) {
-    copyCached(targets[0].data, sources[0].data, command.bytes, ordered);
-  } else {
-    copySge(targets, sources, command.bytes, kernel, ordered, order_);
-  }
+  copy(targets, sources, command.bytes, command.operation == kOrdered,
+       command.operation == kStaging ? nullptr : policy);
   return true;
+}
+
+[[gnu::always_inline]] inline bool CopyQueue::runSeries(const Command& command, const Cell* spans,
+                                                        CopyPolicy* policy) {
+  if (command.sources != 1 || command.targets != 1 || command.bytes > kRows) return false;
+  Piece first;
+  Piece second;
+  if (!slots_.resolve(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, first) ||
+      !slots_.resolve(spans[1].span.slot, spans[1].span.offset, spans[1].span.bytes, second)) {
+    return false;
+  }
+  const Row origin = spans[2].row;
+  const bool ordered = command.operation == kOrderedRowsOut;
+  const bool inward = command.operation == kRowsIn;
+  size_t tinyBytes = 0;
+  bool inside = true;
+  for (const Cell& cell : std::span(cells_.get() + kCells - kRows, command.bytes)) {
+    const size_t bytes = cell.row.bytes;
+    const size_t inFirst = cell.row.first - origin.first;
+    const size_t inSecond = cell.row.second - origin.second;
+    inside = inFirst + bytes <= first.bytes && inSecond + bytes <= second.bytes;
+    if (!inside) [[unlikely]]
+      break;
+    if (bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
+      uint8_t* const ours = first.data + inFirst;
+      uint8_t* const theirs = second.data + inSecond;
+      copyCached(inward ? ours : theirs, inward ? theirs : ours, bytes, ordered);
+      tinyBytes += bytes;
+    } else {
+      const Piece ours = first.part(inFirst, bytes);
+      const Piece theirs = second.part(inSecond, bytes);
+      copy({inward ? &ours : &theirs, 1}, {inward ? &theirs : &ours, 1}, bytes, ordered, policy);
+    }
+  }
+  if (policy != nullptr) policy->countCached(tinyBytes);
+  return inside;
 }
 
 bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {

@@ -19,7 +19,6 @@ class CopyQueue {
   // The last cells hold the rows of a series.
   static constexpr uint32_t kRows = 256;
 
-
   struct Header {
     uint32_t cellsInUse;
     uint32_t policy;
@@ -40,7 +39,7 @@ class CopyQueue {
     uint64_t compareOrAdd;
     uint64_t swap;
   };
-    struct Row {
+  struct Row {
     uint32_t first;
     uint32_t second;
     uint32_t bytes;
@@ -49,9 +48,8 @@ class CopyQueue {
     Header header;
     Command command;
     Span span;
-        Operands operands;
+    Operands operands;
     Row row;
-
   };
   static_assert(sizeof(Cell) == 16);
 
@@ -71,7 +69,7 @@ class CopyQueue {
   const Cell* runCommand(const Cell* cell, const Cell* end, CopyPolicy* policy);
   bool resolve(const Cell* cell, std::span<Piece> pieces, size_t bytes);
   bool runCopy(const Command& command, const Cell* spans, CopyPolicy* policy);
-    bool runSeries(const Command& command, const Cell* spans, CopyPolicy* policy);
+  bool runSeries(const Command& command, const Cell* spans, CopyPolicy* policy);
   void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
             CopyPolicy* policy);
   bool runAtomic(const Command& command, const Cell* spans);

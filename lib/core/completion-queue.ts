@@ -1,5 +1,7 @@
+import { Row, type Burst } from './burst.js';
 import type { WorkCompletion } from './completion.js';
-import { WcFlags, type WcStatus } from './constants.js';
+import { WcFlags } from './constants.js';
+import { rows as sharedRows } from './copy-queue.js';
 import { native } from './native.js';
 import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from './trace.js';
@@ -7,6 +9,8 @@ import { pollChannel, trace } from './trace.js';
 /** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
 export class Slots {
   used = 0;
+  /** Finished without a completion: the next completion frees their slots too. */
+  unsignaled = 0;
   constructor(public capacity: number) {}
 }
 
@@ -21,6 +25,8 @@ export const enum Summary {
   OPCODE_SHIFT = 8,
   FLAGS_SHIFT = 16,
   SOLICITED = 1 << 24,
+  /** A failure, or any flag. */
+  UNUSUAL = 0xff00ff,
 }
 
 /** An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. */
@@ -43,6 +49,7 @@ export class Explained {
   ) {}
 }
 
+const rows = sharedRows;
 const NO_SLOTS = new Slots(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
@@ -51,7 +58,44 @@ function alignedWords(entries: number): Int32Array {
   return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
 }
 
-export function blankCompletion(): WorkCompletion<unknown> {
+function writeEntry(
+  words: Int32Array,
+  slot: number,
+  summary: number,
+  byteLen: number,
+  qpNum: number,
+  frees: number,
+): void {
+  const at = slot << Word.SHIFT;
+  words[at | Word.FREES] = frees;
+  words[at | Word.QP_NUM] = qpNum;
+  words[at | Word.BYTE_LEN] = byteLen;
+  words[at] = summary;
+}
+
+function readUnusual(
+  wc: WorkCompletion<unknown>,
+  id: unknown,
+  summary: number,
+  words: Int32Array,
+  at: number,
+): void {
+  const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
+  const immediate = words[at + Word.IMMEDIATE] >>> 0;
+  wc.wc_flags = flags;
+  if (flags & WITH_IMM) wc.imm_data = immediate;
+  if (flags & WITH_INV) wc.invalidated_rkey = immediate;
+  if (flags & GRH) {
+    wc.src_qp = words[at + Word.SRC_QP];
+    wc.src_port = words[at + Word.SRC_PORT];
+  }
+  if (id instanceof Explained) {
+    wc.wr_id = id.id;
+    wc.reason = id.reason;
+  }
+}
+
+function blankCompletion(): WorkCompletion<unknown> {
   return {
     wr_id: undefined,
     status: 0,
@@ -100,6 +144,11 @@ export class CompletionQueue {
     return (this.tail - this.head) | 0;
   }
 
+  /** How many more completions fit. */
+  get free(): number {
+    return this.room - this.count;
+  }
+
   get hasOverrun(): boolean {
     return this.room < 0;
   }
@@ -109,16 +158,11 @@ export class CompletionQueue {
     const { tail, count, words } = this;
     if (count >= this.room) return this.overrun(owner, frees);
     const slot = tail & this.mask;
-    const at = slot << Word.SHIFT;
-    words[at + Word.FREES] = frees;
-    words[at + Word.QP_NUM] = qpNum;
-    words[at + Word.BYTE_LEN] = byteLen;
-    words[at + Word.SUMMARY] = summary;
+    writeEntry(words, slot, summary, byteLen, qpNum, frees);
     this.ids[slot] = id;
     if (this.owners[slot] !== owner) this.owners[slot] = owner;
     this.tail = (tail + 1) | 0;
-    if (this.armed !== Armed.NO) this.notifyIfWanted(summary);
-    if (count === 0) this.onWork?.();
+    if (this.armed !== Armed.NO || count === 0) this.announce(summary, count);
     return true;
   }
 
@@ -130,44 +174,64 @@ export class CompletionQueue {
     this.words[at + Word.SRC_PORT] = srcPort;
   }
 
-  /** Moves the oldest completion into `wc`. */
-  pop(wc: WorkCompletion<unknown>): void {
-    const { head, words } = this;
-    const slot = head & this.mask;
-    const at = slot << Word.SHIFT;
-    const summary = words[at + Word.SUMMARY];
-    const status: WcStatus = summary & 0xff;
-    const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
-    const id = this.ids[slot];
-    const failed = (summary & 0xff) !== 0 && id instanceof Explained;
-    wc.wr_id = failed ? id.id : id;
-    wc.status = status;
-    wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
-    wc.byte_len = words[at + Word.BYTE_LEN] >>> 0;
-    wc.qp_num = words[at + Word.QP_NUM];
-    wc.wc_flags = flags;
-    if (flags === 0) wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
-    else this.readAnnotation(wc, at, flags);
-    wc.reason = failed ? id.reason : undefined;
-    // `wc` may be the user's, with setters that polled or closed something.
-    if (this.head !== head) return;
-    this.owners[head & this.mask].used -= words[at + Word.FREES];
-    this.ids[head & this.mask] = undefined;
-    this.head = (head + 1) | 0;
+  /** Adds the successful completions of a burst's first rows. There is room for them. */
+  pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+    const { words, ids, owners, mask } = this;
+    const { ids: rowIds } = burst;
+    const held = this.count;
+    let { tail } = this;
+    let frees = owner.unsignaled;
+    for (let row = 0; row < count; row++) {
+      frees++;
+      if (rows[(row << Row.SHIFT) + Row.SIGNALED] !== 0) {
+        const slot = tail & mask;
+        writeEntry(words, slot, summary, rows[(row << Row.SHIFT) + Row.BYTES], qpNum, frees);
+        ids[slot] = rowIds[row];
+        if (owners[slot] !== owner) owners[slot] = owner;
+        tail = (tail + 1) | 0;
+        frees = 0;
+      }
+      rowIds[row] = undefined;
+    }
+    owner.unsignaled = frees;
+    if (tail === this.tail) return;
+    this.tail = tail;
+    this.announce(summary, held);
   }
 
-  /** Fills `array` from index 0, reusing the objects that it holds. */
+  /** Moves the oldest completions into `array`, from index 0 on, reusing the objects that it holds. */
   popInto(array: WorkCompletion<unknown>[], max: number): number {
-    const traced = pollChannel.hasSubscribers;
+    const { words, ids, owners, mask } = this;
+    const most = Math.min(max, this.count);
+    let { head } = this;
     let filled = 0;
-    for (; filled < max; filled++) {
-      if (this.head === this.tail) break;
+    for (; filled < most; filled++) {
+      const slot = head & mask;
+      const at = slot << Word.SHIFT;
+      const frees = words[at | Word.FREES];
+      const qpNum = words[at | Word.QP_NUM];
+      const byteLen = words[at | Word.BYTE_LEN] >>> 0;
+      const summary = words[at];
+      const id = ids[slot];
+      const owner = owners[slot];
       let wc = filled < array.length ? array[filled] : undefined;
-      if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
-      if (this.head === this.tail) break;
-      this.pop(wc);
-      if (traced) trace(pollChannel, { wc: { ...wc } });
+      if (wc === undefined || wc === null) array[filled] = wc = blankCompletion();
+      wc.wr_id = id;
+      wc.status = summary & 0xff;
+      wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+      wc.byte_len = byteLen;
+      wc.qp_num = qpNum;
+      wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+      wc.reason = undefined;
+      if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
+      // The array and its objects are the user's, and a setter may have polled, resized or closed something.
+      if (this.head !== head || this.words !== words) break;
+      owner.used -= frees;
+      ids[slot] = undefined;
+      this.head = head = (head + 1) | 0;
     }
+    if (pollChannel.hasSubscribers)
+      for (const wc of array.slice(0, filled)) trace(pollChannel, { wc: { ...wc } });
     return filled;
   }
 
@@ -206,19 +270,14 @@ export class CompletionQueue {
     this.owners[slot] = owners[from];
   }
 
-  private readAnnotation(wc: WorkCompletion<unknown>, at: number, flags: number): void {
-    const immediate = this.words[at + Word.IMMEDIATE] >>> 0;
-    wc.imm_data = flags & WITH_IMM ? immediate : 0;
-    wc.invalidated_rkey = flags & WITH_INV ? immediate : 0;
-    wc.src_qp = flags & GRH ? this.words[at + Word.SRC_QP] : 0;
-    wc.src_port = flags & GRH ? this.words[at + Word.SRC_PORT] : 0;
-  }
-
-  /** CQ-5 */
-  private notifyIfWanted(summary: number): void {
-    if (this.armed === Armed.SOLICITED && (summary & (Summary.SOLICITED | 0xff)) === 0) return;
-    this.armed = Armed.NO;
-    this.listener.notify();
+  /** CQ-4, CQ-5. The queue held `held` completions before. */
+  private announce(summary: number, held: number): void {
+    const { armed } = this;
+    if (armed === Armed.ANY || (armed === Armed.SOLICITED && (summary & (Summary.SOLICITED | 0xff)) !== 0)) {
+      this.armed = Armed.NO;
+      this.listener.notify();
+    }
+    if (held === 0) this.onWork?.();
   }
 
   private overrun(owner: Slots, frees: number): false {

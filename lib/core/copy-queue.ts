@@ -8,12 +8,11 @@ export const enum CopyOp {
   /** Into one of our own buffers. */
   STAGING,
   FETCH_ADD,
-    COMPARE_SWAP,
+  COMPARE_SWAP,
   /** The rows of a burst: sends, writes and reads. */
   ROWS,
   ORDERED_ROWS,
   FETCH_ROWS,
-
 }
 
 /** The 64-bit operands of an atomic, as 32-bit halves. */
@@ -40,7 +39,6 @@ const offsets = new Float64Array(native.copyQueue);
 const { doorbell } = native;
 
 export const rows = new Int32Array(native.copyQueue, native.copyQueue.byteLength - (Row.MOST << 4));
-
 
 /**
  * Describes copies to the native core, which runs a whole batch at one doorbell. A command is `begin`, source
@@ -97,7 +95,7 @@ class CopyQueue {
     words[at + 3] = operands.swapHigh;
   }
 
-    /** The command has a local and a remote span, which start at these addresses. */
+  /** The command has a local and a remote span, which start at these addresses. */
   commitRows(op: CopyOp, count: number, localStart: number, remoteStart: number): void {
     this.sources = 1;
     this.commit(op, count);

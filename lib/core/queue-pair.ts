@@ -16,7 +16,7 @@ import { completeChannel, stateChannel, trace } from './trace.js';
 export interface Engine {
   /** Takes the send queue as far as it can go now. */
   run(): void;
-    /** Runs and completes the first rows of a burst, with the send queue idle in RTS. Returns how many. */
+  /** Runs and completes the first rows of a burst, with the send queue idle in RTS. Returns how many. */
   runBurst?(burst: Burst): number;
   /** The send queue is being emptied: stop timers and forget what is in flight. */
   halt(): void;
@@ -145,11 +145,6 @@ export class QueuePair extends Responder {
     else this.reportSend(request.id, request.op.wcOpcode << Summary.OPCODE_SHIFT, request.local.bytes);
     request.id = undefined;
     if (this.notifyDrained) this.announceIfDrained();
-  }
-
-    /** Whether the send CQ is sure to have room for a burst's completions, and for as many again of its receives. */
-  canComplete(burst: Burst): boolean {
-    return this.sendCq.fits(burst.count, burst.op.usesReceive);
   }
 
   /** The first rows of a burst have succeeded. They never entered the send queue, but they hold its slots. */
@@ -328,7 +323,7 @@ export class QueuePair extends Responder {
   }
 
   private reportSend(id: unknown, summary: number, bytes: number): void {
-        const { slots } = this.sq;
+    const { slots } = this.sq;
     this.report(this.sendCq, id, summary, bytes, slots, slots.unsignaled + 1);
     slots.unsignaled = 0;
   }

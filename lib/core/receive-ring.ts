@@ -97,21 +97,63 @@ export class ReceiveRing {
   /** Reads the oldest receive without taking it. False if there is none. */
   peek(into: RangeList): boolean {
     const taken = this.words[RingWord.TAKEN];
-    if (((this.knownPosted - taken) | 0) <= 0) {
-      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
-      if (((this.knownPosted - taken) | 0) <= 0) return false;
-    }
+    if (this.available(taken, 1) <= 0) return false;
     this.read(taken, into);
     return true;
   }
 
-  /** Takes the oldest receive and returns its index. */
-  take(): number {
-    return this.words[RingWord.TAKEN]++;
+  /**
+   * Pairs the first rows of a burst of sends with the oldest receives, for as long as those are single entries
+   * under one key that are long enough. Sets the burst's remote range to enclose them, and returns how many.
+   */
+  meet(burst: Burst): number {
+    const { words, addresses } = this;
+    const mask = this.slots - 1;
+    const taken = words[RingWord.TAKEN];
+    const most = Math.min(burst.count, this.available(taken, burst.count));
+    if (most <= 0) return 0;
+    const key = words[RingWord.ENTRIES + ((taken & mask) << 2) + 3];
+    let start = Infinity;
+    let end = 0;
+    let count = 0;
+    for (; count < most; count++) {
+      const at = RingWord.ENTRIES + (((taken + count) & mask) << 2);
+      const address = addresses[at >> 1];
+      const length = words[at + 2];
+      const row = count << Row.SHIFT;
+      if (
+        words[at + 3] !== key ||
+        !(address >= 0) ||
+        length < rows[row + Row.BYTES] ||
+        Math.floor(address) !== address
+      )
+        break;
+      const low = address < start ? address : start;
+      const high = address + length > end ? address + length : end;
+      if (!(high - low <= Row.REACH)) break;
+      start = low;
+      end = high;
+      rows[row + Row.REMOTE] = address;
+    }
+    burst.remote.key = key;
+    burst.remote.addr = start;
+    burst.remote.length = (end - start) | 0;
+    return count;
+  }
+
+  /** Takes the oldest receives. */
+  take(count: number): void {
+    this.words[RingWord.TAKEN] += count;
   }
 
   /** Empties the ring, to go on at `index`. */
   restart(index: number): void {
     this.words[RingWord.TAKEN] = this.words[RingWord.POSTED] = this.knownPosted = index;
+  }
+
+  private available(taken: number, wanted: number): number {
+    if (((this.knownPosted - taken) | 0) < wanted)
+      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+    return (this.knownPosted - taken) | 0;
   }
 }

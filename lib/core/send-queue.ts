@@ -6,7 +6,6 @@ import type { Path } from './path.js';
 import { Range, RangeList } from './range.js';
 import { slotsFor } from './receive-ring.js';
 
-
 /** `SendFlags`, for the compiler to inline. */
 export const enum Flag {
   FENCE = 1,
@@ -58,7 +57,6 @@ export class SendQueue {
   next = 0;
   started = 0;
   posted = 0;
-  
 
   constructor(
     depth: number,

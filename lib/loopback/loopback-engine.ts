@@ -1,6 +1,7 @@
+import { Row, type Burst } from '../core/burst.js';
 import { QpState, QpType, WcStatus, WrOpcode } from '../core/constants.js';
 import type { Context } from '../core/context.js';
-import { copies } from '../core/copy-queue.js';
+import { copies, rows } from '../core/copy-queue.js';
 import type { DropCause } from '../core/counters.js';
 import { Failure, NO_RECEIVE } from '../core/failure.js';
 import { Motion, operation } from '../core/operations.js';
@@ -14,6 +15,7 @@ import { ackTimeoutUs, Retries, rnrDelayUs } from '../core/retries.js';
 import { Flag, type SendRequest } from '../core/send-queue.js';
 import type { Timer } from '../core/timers.js';
 import { findNeighbour, watchersOf, type Watcher } from './neighbours.js';
+import { transferBurst } from './transfer-burst.js';
 import { countLoopback, transfer } from './transfer.js';
 
 const enum Wait {
@@ -57,6 +59,25 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
 
   run(): void {
     if (this.wait === Wait.NONE) this.pass();
+  }
+
+  runBurst(burst: Burst): number {
+    const { qp } = this;
+    const peer = this.reachPeer();
+    if (peer === undefined) return 0;
+    copies.usePolicy(qp.context.copyPolicy);
+    const count = transferBurst(qp, burst, peer, peer.rq.ring);
+    if (count === 0) return 0;
+    copies.flush();
+    peer.noteRequest();
+    peer.ownRq.ring.expectedPsn = qp.sendPsn;
+    qp.completeBurst(burst, count);
+    if (burst.op.usesReceive) {
+      const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
+      for (let row = 0; row < count; row++)
+        peer.completeReceive(summary, rows[(row << Row.SHIFT) + Row.BYTES], 0, 0, 0);
+    }
+    return count;
   }
 
   halt(): void {

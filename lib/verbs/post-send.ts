@@ -1,16 +1,18 @@
 import { settle } from '../core/aftermath.js';
+import { Burst, Row } from '../core/burst.js';
 import { QpState, QpType, WcFlags, WrOpcode } from '../core/constants.js';
 import { badArgument, invalid, type VerbsError } from '../core/errors.js';
 import { Motion, OPERATIONS, type Operation } from '../core/operations.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { Flag, type SendRequest } from '../core/send-queue.js';
-import { postChannel, trace } from '../core/trace.js';
+import { completeChannel, postChannel, trace } from '../core/trace.js';
 import { Ah } from './ah.js';
 import { flags, integer, word } from './arguments.js';
 import { readInline } from './inline.js';
 import { sibling, type Lifetime } from './lifetime.js';
 import { readLocalRequest } from './local-requests.js';
 import { markBad, queueFull, reentered } from './post-recv.js';
+import { readBurst, unpackRow } from './read-burst.js';
 import { readSgList } from './sg-list.js';
 
 /** Any work request, before it has been checked. */
@@ -32,6 +34,10 @@ interface Unchecked {
 
 const { RTS } = QpState;
 const WITH_IMM: number = WcFlags.WITH_IMM;
+
+const burst = new Burst();
+/** A getter may post to another queue pair while a burst is being read. */
+let burstInUse = false;
 
 const operand = new BigInt64Array(1);
 /** The low and the high half of the operand last read. */
@@ -79,7 +85,10 @@ function readRemote(wr: Unchecked, request: SendRequest): void {
 /** Takes lists of send requests for one queue pair (WR-1, WR-2). */
 export class SendPoster {
   private readonly isDatagram: boolean;
+  private readonly single: unknown[] = [undefined];
   private posting = false;
+  /** Of the request being read. */
+  private index = 0;
 
   constructor(
     private readonly qp: QueuePair,
@@ -92,20 +101,60 @@ export class SendPoster {
   post(wr: unknown): void {
     const { qp } = this;
     if (this.posting) throw reentered();
-    let index = 0;
+    this.index = 0;
     this.posting = true;
     try {
       if (qp.state < RTS) throw this.wrongState();
       qp.sq.rewindIfIdle();
-      if (!Array.isArray(wr)) this.add(wr as Unchecked);
-      else for (const { length } = wr; index < length; index++) this.add(wr[index] as Unchecked);
+      const list = Array.isArray(wr) ? (wr as unknown[]) : this.listOf(wr);
+      for (const { length } = list; this.index < length;) {
+        if (this.addBurst(list, length)) continue;
+        this.add(list[this.index] as Unchecked);
+        this.index++;
+      }
     } catch (error) {
-      throw markBad(error, index);
+      throw markBad(error, this.index);
     } finally {
       this.posting = false;
-      qp.kick();
+      this.single[0] = undefined;
+      if (qp.sq.done !== qp.sq.posted) qp.kick();
       settle();
     }
+  }
+
+  private listOf(wr: unknown): unknown[] {
+    this.single[0] = wr;
+    return this.single;
+  }
+
+  /** Takes the next requests as a burst, if they are one and nothing is ahead of them. */
+  private addBurst(list: unknown[], length: number): boolean {
+    const { qp } = this;
+    const { sq } = qp;
+    if (qp.engine.runBurst === undefined || sq.done !== sq.posted || sq.maxSge === 0 || burstInUse)
+      return false;
+    if (postChannel.hasSubscribers || completeChannel.hasSubscribers) return false;
+    const most = Math.min(length - this.index, sq.slots.capacity - sq.slots.used, Row.MOST);
+    burstInUse = true;
+    try {
+      readBurst(burst, list, this.index, most, qp);
+    } finally {
+      burstInUse = false;
+      if (burst.count > 0) this.runBurst();
+    }
+    return burst.count > 0;
+  }
+
+  private runBurst(): void {
+    const { qp } = this;
+    const { count } = burst;
+    if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
+    const done = qp.state === RTS && count <= qp.sendCq.free ? (qp.engine.runBurst?.(burst) ?? 0) : 0;
+    for (let row = done; row < count; row++) {
+      unpackRow(burst, row, qp.sq.vacancy());
+      qp.sq.push();
+    }
+    this.index += count;
   }
 
   private add(wr: Unchecked): void {

@@ -1,5 +1,6 @@
+import { Row, type Burst } from '../../core/burst.js';
 import { QpType, WcFlags, WcStatus } from '../../core/constants.js';
-import { copies } from '../../core/copy-queue.js';
+import { copies, rows } from '../../core/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NEEDS_OWNER, NO_RECEIVE } from '../../core/failure.js';
 import type { Grant } from '../../core/grant.js';
@@ -13,6 +14,7 @@ import { dropCause, explainDrop } from '../../core/responder.js';
 import { rnrDelayUs } from '../../core/retries.js';
 import { Flag, type SendRequest } from '../../core/send-queue.js';
 import { LoopbackEngine } from '../../loopback/loopback-engine.js';
+import { transferBurst } from '../../loopback/transfer-burst.js';
 import { countLoopback, transfer } from '../../loopback/transfer.js';
 import { PacketEngine } from '../../packet/packet-engine.js';
 import { reactor } from '../reactor.js';
@@ -20,7 +22,7 @@ import { HostExposure } from './exposure.js';
 import type { HostLink, LinkUser } from './host-link.js';
 import { Message } from './layout.js';
 import type { PeerQueuePair } from './peer-queue-pair.js';
-import { Record } from './ring.js';
+import { FilledReceives, Record } from './ring.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
 const enum Visit {
@@ -30,8 +32,7 @@ const enum Visit {
 
 const WITH_INV: number = WcFlags.WITH_INV;
 const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the ring is full');
-/** Summary, bytes and immediate data of the receives filled in this visit. */
-const records = new Int32Array(3 * Visit.RECEIVES);
+const filled = new FilledReceives();
 const nextReceive = new RangeList();
 
 /**
@@ -50,7 +51,6 @@ export class HostEngine extends PacketEngine implements LinkUser {
   private turnedDown = false;
   /** Bytes of the oldest request that earlier visits have moved. */
   private moved = 0;
-  private filled = 0;
   private isStalled = false;
   private guesses = 0;
 
@@ -84,6 +84,35 @@ export class HostEngine extends PacketEngine implements LinkUser {
       // A local request completes on the spot, and may have a direct one behind it.
       if (sq.done === done || !qp.mayProceed) return;
     }
+  }
+
+  runBurst(burst: Burst): number {
+    const { qp, link } = this;
+    link.catchUp();
+    const { imports } = link;
+    const peer = this.findPeer();
+    const sends = burst.op.usesReceive;
+    if (
+      imports === undefined ||
+      peer === undefined ||
+      !(this.reliable || link.hasConsumed(this.lastPacketEnd))
+    )
+      return 0;
+    if (sends && !link.fits(burst.count * Record.RECEIVED_BYTES)) return 0;
+    copies.usePolicy(qp.context.copyPolicy);
+    link.enter(imports);
+    const count = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
+    if (count > 0) {
+      peer.ring.expectedPsn = qp.sendPsn;
+      if (sends) {
+        const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
+        peer.ring.take(count);
+        for (let row = 0; row < count; row++) filled.add(summary, rows[(row << Row.SHIFT) + Row.BYTES], 0);
+      }
+    }
+    this.endVisit();
+    if (count > 0) qp.completeBurst(burst, count);
+    return count;
   }
 
   override halt(): void {
@@ -196,12 +225,7 @@ export class HostEngine extends PacketEngine implements LinkUser {
     while (imports !== undefined && peer !== undefined && failure === undefined && qp.mayProceed) {
       link.enter(imports);
       failure = this.visit(peer);
-      copies.flush();
-      const { filled } = this;
-      if (filled > 0) link.addReceived(qp.peerQpn, records, filled);
-      link.leave();
-      if (filled > 0) link.wakePeer();
-      this.filled = 0;
+      this.endVisit();
     }
     if (failure === undefined) return;
     this.moved = 0;
@@ -218,14 +242,12 @@ export class HostEngine extends PacketEngine implements LinkUser {
     const { qp } = this;
     const { sq } = qp;
     const { responder, ring, receives } = peer;
-    peer.refresh();
-    const inSequence = !this.reliable || ring.expectedPsn === (qp.sendPsn & 0xffffff);
-    if (!peer.open || !inSequence || this.dropCause(peer) !== undefined) return NEEDS_OWNER;
+    if (!this.isOpen(peer)) return NEEDS_OWNER;
     const hasRoom = this.link.fits(Visit.RECEIVES * Record.RECEIVED_BYTES);
     const { done } = sq;
     let budget: number = Visit.BYTES;
     let failure: Failure | undefined;
-    while (qp.mayProceed && this.filled < Visit.RECEIVES) {
+    while (qp.mayProceed && filled.receives < Visit.RECEIVES) {
       const request = sq.at(sq.next);
       const { op } = request;
       const { bytes } = request.local;
@@ -243,7 +265,10 @@ export class HostEngine extends PacketEngine implements LinkUser {
         this.moved += take;
         break;
       }
-      if (op.usesReceive) this.recordReceive(request, ring);
+      if (op.usesReceive) {
+        ring.take(1);
+        filled.add(receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0), bytes, request.immediate);
+      }
       this.moved = 0;
       budget -= take;
       countLoopback(qp, request);
@@ -257,12 +282,20 @@ export class HostEngine extends PacketEngine implements LinkUser {
     return failure;
   }
 
-  private recordReceive(request: SendRequest, ring: ReceiveRing): void {
-    const at = 3 * this.filled++;
-    ring.take();
-    records[at] = receiveSummary(request.op, (request.flags & Flag.SOLICITED) !== 0);
-    records[at + 1] = request.local.bytes;
-    records[at + 2] = request.immediate;
+  private isOpen(peer: PeerQueuePair): boolean {
+    peer.refresh();
+    const inSequence = !this.reliable || peer.ring.expectedPsn === (this.qp.sendPsn & 0xffffff);
+    return peer.open && inSequence && this.dropCause(peer) === undefined;
+  }
+
+  /** The data lands first, then the records that tell of it, and only then may the peer revoke. */
+  private endVisit(): void {
+    const { link } = this;
+    const tells = filled.receives > 0;
+    copies.flush();
+    if (tells) link.addReceived(this.qp.peerQpn, filled);
+    link.leave();
+    if (tells) link.wakePeer();
   }
 
   /** RT-3. Only a try after the full delay costs a retry. */

@@ -14,7 +14,14 @@ import { BatchingLink } from '../batching-link.js';
 import { reactor, type MemorySource } from '../reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, Word } from './layout.js';
-import { Record, recordBytes, RingWriter, type RingReader } from './ring.js';
+import {
+  hasImmediate,
+  Record,
+  recordBytes,
+  RingWriter,
+  type FilledReceives,
+  type RingReader,
+} from './ring.js';
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
@@ -116,10 +123,12 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     Buffer.from(this.buffer).write(reason, (at << 2) + PACKET_AT, 'latin1');
   }
 
-  /** Publishes `count` records of summary, bytes and immediate data. The room has been checked. */
-  addReceived(qpn: number, records: Int32Array, count: number): void {
+  /** Publishes the records and empties `filled`. The room has been checked. */
+  addReceived(qpn: number, filled: FilledReceives): void {
     const { words, writer } = this;
-    for (let from = 0; from < 3 * count; from += 3) {
+    const { words: records, wordsUsed } = filled;
+    filled.wordsUsed = filled.receives = 0;
+    for (let from = 0; from < wordsUsed; from += 3) {
       const at = writer.add(records[from] | Record.RECEIVED, Record.RECEIVED_BYTES);
       words[at + 1] = qpn;
       words[at + 2] = records[from + 1];
@@ -204,11 +213,13 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     return true;
   }
 
-  private onReceived(summary: number, qpn: number, bytes: number, immediate: number): void {
+  private onReceived(summary: number, qpn: number, bytes: number, last: number): void {
     const qp = this.context.queuePairs.get(qpn);
-    if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held === 0)
+    const count = hasImmediate(summary) ? 1 : last;
+    if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held < count)
       this.context.counters.drop_no_qp++;
-    else qp.reportReceive(qp.ownRq.claim(), summary, bytes, immediate, 0, 0);
+    else
+      for (let left = count; left > 0; left--) qp.reportReceive(qp.ownRq.claim(), summary, bytes, last, 0, 0);
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -2,6 +2,8 @@
 // zero. The writer clears the word behind its last record and then stores the first record's word, so the
 // reader polls the very cache line that brings the news.
 
+import { Row } from '../../core/burst.js';
+import { Summary } from '../../core/completion-queue.js';
 import { loadAcquire, storeRelease } from '../../core/shared-words.js';
 import { Segment } from './layout.js';
 
@@ -11,7 +13,10 @@ export const enum Record {
   PACKET = 1,
   /** The same, with the group's GID before the packet. */
   GROUP_PACKET,
-  /** | the completion's summary; QP number; bytes; immediate data. The sender has filled that receive itself. */
+  /**
+   * | the completion's summary; QP number; bytes; immediate data, or without that how many receives alike the
+   * record stands for. The sender has filled them itself.
+   */
   RECEIVED,
   /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
   REASON,
@@ -29,6 +34,30 @@ export function recordBytes(contentBytes: number): number {
 
 function wordAt(position: number): number {
   return (Segment.RING_AT + (position & MASK)) >> 2;
+}
+
+export function hasImmediate(summary: number): boolean {
+  return (summary & Summary.UNUSUAL) !== 0;
+}
+
+/** The receives that a visit has filled, as the words of their records. They wait here until the data has landed. */
+export class FilledReceives {
+  readonly words = new Int32Array(3 * Row.MOST);
+  wordsUsed = 0;
+  receives = 0;
+
+  add(summary: number, bytes: number, immediate: number): void {
+    const { words, wordsUsed: at } = this;
+    const counts = !hasImmediate(summary);
+    this.receives++;
+    if (counts && at > 0 && words[at - 2] === bytes && words[at - 3] === summary) words[at - 1]++;
+    else {
+      words[at + 2] = counts ? 1 : immediate;
+      words[at + 1] = bytes;
+      words[at] = summary;
+      this.wordsUsed = at + 3;
+    }
+  }
 }
 
 export class RingWriter {
