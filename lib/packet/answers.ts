@@ -109,6 +109,8 @@ export class Answers implements Acknowledger, Sender {
     this.refusal = failure;
     this.nakPsn = this.qp.ownRq.ring.expectedPsn;
     if (this.pending.length === 0) this.sendPending();
+    // While the fault waits, another queue pair of the SRQ could take the receive that it is to be reported through.
+    else if (failure.usesReceive && !this.qp.holdsReceive) this.qp.holdReceive();
   }
 
   /** The queue pair has stopped receiving. What it has accepted is still acknowledged. */
