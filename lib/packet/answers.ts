@@ -75,8 +75,14 @@ export class Answers implements Acknowledger, Sender {
     return fetch;
   }
 
+  /** Newest first: once PSNs have gone full circle, an old fetch can have the same one. */
   recall(psn: number): Fetch | undefined {
-    return this.history.find((fetch) => ((psn - fetch.psn) & 0xffffff) < fetch.packets);
+    const { history } = this;
+    for (let age = 1; age <= history.length; age++) {
+      const fetch = history[(this.remembered - age + history.length) % history.length];
+      if (((psn - fetch.psn) & 0xffffff) < fetch.packets) return fetch;
+    }
+    return undefined;
   }
 
   answer(fetch: Fetch, request: Headers, repeated: boolean): void {
@@ -216,7 +222,11 @@ export class Answers implements Acknowledger, Sender {
       copies.begin();
       const failure = appendRemote(qp, READ, remote, sent * qp.mtuBytes, bytes);
       if (failure !== undefined) {
-        // The region has gone in mid-answer (MR-6).
+        // The region has gone in mid-answer (MR-6). That is no fault in a duplicate (PK-5).
+        if (fetch.repeated) {
+          pending.shift();
+          return;
+        }
         pending.length = 0;
         this.refusal = failure;
         this.nakPsn = psn;
