@@ -191,7 +191,10 @@ export class Completer {
   }
 
   private onImpliedNak(): void {
-    if (this.inGap || this.flight.paused) return;
+    if (this.inGap || this.flight.paused) {
+      this.qp.context.counters.drop_sequence++;
+      return;
+    }
     this.inGap = true;
     this.qp.context.counters.implied_naks++;
     this.retry('the answer to a read or an atomic keeps getting lost');

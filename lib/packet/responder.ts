@@ -29,8 +29,8 @@ export class PacketResponder {
   private readonly receive = new RangeList();
   /** A NAK has named the expected PSN; until that comes, later packets are dropped in silence (PK-4). */
   private hasNaked = false;
-  /** On UC, the packets that arrive belong to a message whose drop has been counted. */
-  private skipping = false;
+  /** On UC, the last packet did not end its message, so a drop of that message has been counted already. */
+  private midMessage = false;
 
   constructor(
     private readonly qp: QueuePair,
@@ -97,10 +97,11 @@ export class PacketResponder {
   private fitsUnreliably({ kind, psn }: Headers): boolean {
     const { counters } = this.qp.context;
     const continues = (kind.bits & Has.FIRST) === 0;
+    const { midMessage } = this;
+    this.midMessage = (kind.bits & Has.LAST) === 0;
     if (continues && this.arriving !== undefined && psn === this.qp.ownRq.ring.expectedPsn) return true;
-    if (this.arriving !== undefined || (continues && !this.skipping)) counters.drop_sequence++;
+    if (this.arriving !== undefined || (continues && !midMessage)) counters.drop_sequence++;
     this.arriving = undefined;
-    this.skipping = (kind.bits & Has.LAST) === 0;
     return !continues;
   }
 
