@@ -203,7 +203,7 @@ export class Completer {
   private retry(reason: string): void {
     if (!this.retries.spend(() => reason)) return;
     this.flight.window?.onLoss();
-    this.roundTrip.onResend(false);
+    this.roundTrip.onLoss();
     this.flight.goBack();
     this.timer.stop();
   }

@@ -65,14 +65,20 @@ export class RoundTrip {
   }
 
   onAnswered(endPsn: number, nowUs: number): void {
-    // Under steady loss few packets can be timed, so any progress ends the backoff.
-    this.backoff = 1;
     if (!this.timing || ((endPsn - this.timedPsn) | 0) < 0) return;
     this.timing = false;
+    // Until now the backoff had to stand: on a path that has slowed, nothing else would let an answer be timed.
+    this.backoff = 1;
     const sample = nowUs - this.sentUs;
     const first = this.smoothedUs < 0;
     this.spreadUs = first ? sample / 2 : 0.75 * this.spreadUs + 0.25 * Math.abs(sample - this.smoothedUs);
     this.smoothedUs = first ? sample : 0.875 * this.smoothedUs + 0.125 * sample;
+  }
+
+  /** The peer says that packets get lost, so it is not that answers are slow. Under steady loss few can be timed. */
+  onLoss(): void {
+    this.timing = false;
+    this.backoff = 1;
   }
 
   /** An answer to a packet sent twice cannot be timed. */
