@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cerrno>
+#include <memory>
+#include <vector>
 
 #include "binding/areas.h"
 #include "binding/arguments.h"
@@ -59,6 +61,26 @@ void discard(const Napi::CallbackInfo& info) {
   const auto allocation = Allocation::containing(data);
   if (!allocation) throw Napi::TypeError::New(info.Env(), "the buffer did not come from alloc");
   allocation->discard();
+}
+
+// The tickets of loans that have ended. Finalizers run on the lender's thread, perhaps after its Instance.
+using Returns = std::shared_ptr<std::vector<int32_t>>;
+
+Napi::Value lend(const Napi::CallbackInfo& info, const Returns& returns) {
+  const auto bytes = bytesArgument(info, 0);
+  const int32_t ticket = int32Argument(info, 1);
+  const auto allocation = Allocation::containing(bytes.data());
+  if (!allocation) throw Napi::TypeError::New(info.Env(), "the bytes did not come from alloc");
+  std::shared_ptr<void> loan(bytes.data(),
+                             [allocation, returns, ticket](void*) { returns->push_back(ticket); });
+  return externalBuffer(info.Env(), std::move(loan), bytes.data(), bytes.size());
+}
+
+Napi::Value takeReturned(Napi::Env env, const Returns& returns) {
+  if (returns->empty()) return env.Undefined();
+  const int32_t ticket = returns->back();
+  returns->pop_back();
+  return Napi::Number::New(env, ticket);
 }
 
 Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
@@ -123,6 +145,9 @@ void exportMemory(Napi::Object exports, Slots& slots) {
   using Info = const Napi::CallbackInfo&;
   exportFunction(exports, "alloc", [](Info info) { return alloc(info); });
   exportFunction(exports, "discard", [](Info info) { discard(info); });
+  const auto returns = std::make_shared<Returns::element_type>();
+  exportFunction(exports, "lend", [returns](Info info) { return lend(info, returns); });
+  exportFunction(exports, "takeReturned", [returns](Info info) { return takeReturned(info.Env(), returns); });
   exportFunction(exports, "pin", [&slots](Info info) { return pin(info, slots); });
   exportFunction(exports, "unpin", [&slots](Info info) { slots.remove(slotArgument(info, 0, slots)); });
   exportFunction(exports, "pageOffset", [](Info info) {

@@ -22,6 +22,9 @@ export interface NativeMemory {
   alloc(bytes: number, alone: boolean): ArrayBuffer | NegativeErrno;
   /** Gives back the pages (and descriptor) of an allocation now. Stale views stay safe to touch. */
   discard(allocation: ArrayBuffer): void;
+  /** A second ArrayBuffer over `alloc` memory. Once nothing can reach it, `takeReturned` gives `ticket`. */
+  lend(bytes: Uint8Array, ticket: number): ArrayBuffer;
+  takeReturned(): number | undefined;
   /**
    * Gives the bytes a slot. The address of an ordinary buffer is looked up again at every doorbell, unless
    * `stable` promises that nothing can detach or shrink it. `alloc` memory stays mapped while pinned.
