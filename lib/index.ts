@@ -1,3 +1,4 @@
+export * from './connection/index.js';
 export type { WorkCompletion } from './core/completion.js';
 export * from './core/constants.js';
 export { VerbsError } from './core/errors.js';

@@ -15,6 +15,8 @@ export class Context {
   readonly queuePairs = new Map<number, QueuePair>();
   /** The members of each multicast group, by the text of the address that its packets carry. */
   readonly groups = new Map<string, Map<QueuePair, number>>();
+  /** Called inside the engine when a datagram finds no queue pair 1. */
+  onManagementCall: () => void = () => {};
   private lastQpn: number;
 
   constructor(

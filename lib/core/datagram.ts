@@ -4,7 +4,7 @@ import type { Context } from './context.js';
 import { copies, CopyOp } from './copy-queue.js';
 import type { DropCause } from './counters.js';
 import { Envelope, writeGrh } from './ip-header.js';
-import { GRH_BYTES, MULTICAST_QPN } from './limits.js';
+import { GRH_BYTES, MANAGEMENT_QPN, MULTICAST_QPN } from './limits.js';
 import { Memory } from './memory.js';
 import { operation } from './operations.js';
 import { receiveSummary, type QueuePair } from './queue-pair.js';
@@ -73,7 +73,9 @@ function deliverTo(context: Context, qp: QueuePair | undefined, datagram: Datagr
 export function deliverDatagram(context: Context, datagram: Datagram): void {
   const { destination } = datagram.envelope;
   if (!destination.isMulticast) {
-    deliverTo(context, context.queuePairs.get(datagram.destQp), datagram);
+    const qp = context.queuePairs.get(datagram.destQp);
+    if (qp === undefined && datagram.destQp === MANAGEMENT_QPN) context.onManagementCall();
+    deliverTo(context, qp, datagram);
     return;
   }
   const members = datagram.destQp === MULTICAST_QPN ? context.groups.get(destination.toString()) : undefined;

@@ -7,6 +7,8 @@ export class VerbsError extends Error {
   readonly code: string;
   /** In a list of work requests, the index of the one refused. Those before it stay posted. */
   declare bad_wr?: number;
+  /** With `ECONNREFUSED` from `connectQp`: what the listener sent with its rejection, padded with zeros. */
+  declare privateData?: Buffer;
 
   constructor(code: string, message: string, options?: ErrorOptions) {
     super(message, options);

@@ -25,5 +25,6 @@ export const LIMITS = {
 export const MAX_MESSAGE_BYTES = 2 ** 31;
 export const MAX_MTU_BYTES = 4096;
 export const GRH_BYTES = 40;
+export const MANAGEMENT_QPN = 1;
 export const MULTICAST_QPN = 0xffffff;
 export const ROCE_PORT = 4791;

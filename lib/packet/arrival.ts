@@ -5,7 +5,12 @@ import type { Link, Path } from '../core/path.js';
 import { Headers } from './headers.js';
 
 /** Source ports from here up are flow entropy, not places to answer to. */
-export const FIRST_ENTROPY_PORT = 0xc000;
+const FIRST_ENTROPY_PORT = 0xc000;
+
+/** Where the answer to a datagram goes. */
+export function replyPort(sourcePort: number): number {
+  return sourcePort > 0 && sourcePort < FIRST_ENTROPY_PORT ? sourcePort : ROCE_PORT;
+}
 
 /** The packet that a link is handing in. A link reuses one for all its packets. */
 export class Arrival {

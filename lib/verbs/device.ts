@@ -44,6 +44,8 @@ const ALWAYS_CAPABLE =
 
 /** An RDMA device with one port. It emits `'event'` for each asynchronous event. */
 export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Disposable {
+  /** @internal Set by the connection layer, so that a device that never listened still refuses its callers. */
+  static onManagementCall: ((device: Device) => void) | undefined;
   /** @internal */
   readonly context: Context;
   /** @internal */
@@ -67,6 +69,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
       const qp = this.qps.get(core);
       if (qp !== undefined) this.raise(type, qp, reason);
     });
+    this.context.onManagementCall = () => runtime.defer(() => Device.onManagementCall?.(this));
     this.port = new Port(this.context, reachesHost ? new HostPort(this.context) : undefined);
     this.multicast = new Multicast(this.context, () => this.port.networks.at(0));
     this.lifetime = new Lifetime('device', { destroy: () => this.#destroy() }, new Quotas());

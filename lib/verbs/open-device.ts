@@ -103,7 +103,7 @@ export function open_device(options: DeviceOptions = {}): Device {
 }
 
 /** Zeroed memory that peers on this host reach directly. It is freed by garbage collection. */
-export function alloc(bytes: number): Buffer {
+export function alloc(bytes: number): Buffer<ArrayBuffer> {
   const length = integer('bytes', bytes, 0, Math.min(LIMITS.max_mr_size, constants.MAX_LENGTH));
   return Buffer.from(orThrow(native.alloc(length, false), `allocate ${length} bytes`));
 }

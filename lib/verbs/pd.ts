@@ -4,10 +4,10 @@ import { Domain } from '../core/domain.js';
 import { badArgument, invalid, VerbsError } from '../core/errors.js';
 import { Grant, Right } from '../core/grant.js';
 import { readGrh } from '../core/ip-header.js';
-import { GRH_BYTES, LIMITS } from '../core/limits.js';
+import { GRH_BYTES, LIMITS, MANAGEMENT_QPN } from '../core/limits.js';
 import { Memory } from '../core/memory.js';
 import { lacksLocalWrite } from '../core/rebinding.js';
-import { FIRST_ENTROPY_PORT } from '../packet/arrival.js';
+import { replyPort } from '../packet/arrival.js';
 import { Ah } from './ah.js';
 import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf } from './arguments.js';
 import type { AhAttr, QpInitAttr } from './attributes.js';
@@ -19,8 +19,6 @@ import { readQpInit } from './qp-init.js';
 import { Qp } from './qp.js';
 import { Srq } from './srq.js';
 import type { Bytes } from './work-requests.js';
-
-const MANAGEMENT_QPN = 1;
 
 /** A protection domain. A key works only on the queue pairs of its own. */
 export class Pd extends Resource {
@@ -119,10 +117,7 @@ export class Pd extends Resource {
       dgid: header.source.toString(),
       sgid_index: index < 0 ? undefined : index + 1,
       traffic_class: header.trafficClass,
-      udp_port:
-        integer('wc.src_port', sourcePort, 0, 0xffff) > 0 && sourcePort < FIRST_ENTROPY_PORT
-          ? sourcePort
-          : undefined,
+      udp_port: replyPort(integer('wc.src_port', sourcePort, 0, 0xffff)),
     });
   }
 

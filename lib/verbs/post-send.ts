@@ -44,7 +44,7 @@ const operand = new BigInt64Array(1);
 const halves = new Int32Array(operand.buffer);
 
 /** A negative one counts modulo 2^64, so that adding -1 subtracts. */
-function readOperand(name: string, value: unknown): void {
+export function readOperand(name: string, value: unknown): void {
   if (typeof value === 'number' && Number.isSafeInteger(value)) {
     halves[0] = value;
     halves[1] = Math.floor(value / 2 ** 32);

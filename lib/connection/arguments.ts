@@ -1,0 +1,51 @@
+import { badArgument } from '../core/errors.js';
+import { address, bytes, object, word } from '../verbs/arguments.js';
+import type { RemoteMemory } from '../verbs/work-requests.js';
+
+export function toBuffer(name: string, value: unknown): Buffer {
+  const view = bytes(name, value);
+  return Buffer.from(view.buffer, view.byteOffset, view.length);
+}
+
+/** Bytes to send. An empty array takes the long way, which tells whether it is detached. */
+export function toPayload(name: string, value: unknown): Uint8Array {
+  if (value instanceof Uint8Array && value.length > 0) return value;
+  return typeof value === 'string' ? Buffer.from(value) : bytes(name, value);
+}
+
+export function toPrivateData(value: unknown, maxBytes: number): Buffer {
+  const data = Buffer.from(toPayload('privateData', value ?? ''));
+  if (data.length > maxBytes) throw badArgument("privateData's length", data.length, `at most ${maxBytes}`);
+  return data;
+}
+
+export function toSignal(signal: unknown): AbortSignal | undefined {
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw badArgument('signal', signal, 'an AbortSignal');
+  signal?.throwIfAborted();
+  return signal;
+}
+
+/** Part of a peer's memory: by default all from `offset` on. */
+export function toRange(remote: unknown, offset: unknown = 0, length?: unknown): RemoteMemory {
+  const whole = object('remote', remote) as Partial<RemoteMemory>;
+  const addr = address('remote.addr', whole.addr);
+  const size = address('remote.length', whole.length);
+  const rkey = word('remote.rkey', whole.rkey) >>> 0;
+  if (typeof offset !== 'number') throw badArgument('offset', offset, 'a number');
+  length ??= Math.max(0, size - offset);
+  if (typeof length !== 'number') throw badArgument('length', length, 'a number');
+  if (
+    !Number.isInteger(offset) ||
+    !Number.isInteger(length) ||
+    offset < 0 ||
+    length < 0 ||
+    offset + length > size
+  ) {
+    throw new RangeError(
+      `${length} bytes at offset ${offset} are not inside the remote memory of ${size} bytes`,
+    );
+  }
+  address('the end of remote', addr + size);
+  return { addr: addr + offset, length, rkey };
+}

@@ -1,0 +1,47 @@
+import { reactor } from '../link/reactor.js';
+import { ConnectionManager } from './cm.js';
+import { Connection } from './connection.js';
+import { defaultDevice } from './devices.js';
+import { localAddressFor, resolveHost } from './network.js';
+import { type ConnectOptions, describe, parseConnect } from './options.js';
+import { PathCaller } from './path.js';
+import { Attempt } from './rendezvous.js';
+import { Session } from './session.js';
+
+/**
+ * Connects to a listener: `{ path }` on this host, or `{ host, port }` over the network. Rejects with a
+ * `VerbsError` such as `ECONNREFUSED`, `ENOENT` or `ETIMEDOUT`, or with the reason of `signal`.
+ */
+export async function connect(options: ConnectOptions): Promise<Connection> {
+  const { place, settings, signal, localAddress, ...given } = parseConnect(options);
+  const attempt = new Attempt(
+    given.device?.context.runtime ?? reactor,
+    settings.timeout,
+    describe(place),
+    signal,
+  );
+  let session: Session | undefined;
+  try {
+    if ('path' in place) {
+      session = new Session(given.device ?? defaultDevice(), settings);
+      session.join(new PathCaller(session.wire.qp, place.path), true);
+    } else {
+      const gid = await attempt.wait(resolveHost(place.host));
+      // Any free UDP port will do for a peer like us, and leaves the well-known one to listeners.
+      const device =
+        given.device ??
+        defaultDevice(localAddress ?? (await attempt.wait(localAddressFor(gid, place.udpPort))), 0);
+      session = new Session(device, settings);
+      const call = ConnectionManager.of(device).call(gid, place.udpPort);
+      session.join(call, true);
+      call.connect({ qp: session.wire.qp, attr: settings.transport }, place.port);
+    }
+    await attempt.wait(session.opened.promise);
+    return new Connection(session);
+  } catch (error) {
+    session?.fail(error);
+    throw error;
+  } finally {
+    attempt.close();
+  }
+}

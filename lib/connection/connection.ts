@@ -1,0 +1,216 @@
+import { Access, type Route } from '../core/constants.js';
+import { badArgument, VerbsError } from '../core/errors.js';
+import { accessFlags } from '../verbs/arguments.js';
+import type { Device } from '../verbs/device.js';
+import type { Mr } from '../verbs/mr.js';
+import { readOperand } from '../verbs/post-send.js';
+import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
+import { toBuffer, toPayload, toRange, toSignal } from './arguments.js';
+import { blockPool } from './block-pool.js';
+import { Atomic, Transfer } from './operations.js';
+import type { Session } from './session.js';
+import { ConnectionStream } from './stream.js';
+import type { Operand } from './wire.js';
+
+/** What `recv` takes. */
+export interface RecvOptions {
+  /** Where the message goes. One that does not fit is a `RangeError`, and stays for the next call. */
+  into?: Bytes;
+  signal?: AbortSignal;
+}
+
+/** What `read` takes. */
+export interface ReadOptions {
+  /** From the start of the remote memory. Default 0. */
+  offset?: number;
+  /** Default: the size of `into`, or without it the rest of the remote memory. */
+  length?: number;
+  into?: Bytes;
+}
+
+/** Where a write or an atomic acts. */
+export interface OffsetOptions {
+  /** From the start of the remote memory. Default 0. */
+  offset?: number;
+}
+
+const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
+
+/** Whole messages in both directions, and one-sided access to memory. Operations start in call order. */
+export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
+  /** How the bytes travel. */
+  readonly route: Route;
+  /** The peer's IP address, or the path of the listener. */
+  readonly remoteAddress: string;
+  /** What the peer passed as `privateData`; empty if it passed none. */
+  readonly privateData: Buffer;
+  /** The device underneath. Unless it was passed in, other connections share it, and it closes with the last. */
+  readonly device: Device;
+  /** Resolves after a clean close by either side, and rejects on a failure. Nobody has to await it. */
+  readonly closed: Promise<void>;
+  readonly #session: Session;
+  #stream: ConnectionStream | undefined;
+
+  /** @internal */
+  constructor(session: Session) {
+    this.#session = session;
+    this.route = session.wire.qp.route!;
+    this.remoteAddress = session.remoteAddress;
+    this.privateData = session.privateData!;
+    this.device = session.device;
+    this.closed = session.closed.promise;
+  }
+
+  /**
+   * Sends one message; a string goes as UTF-8. Resolves once the bytes may be reused, which waits while the peer
+   * is behind. Only `close` tells that they have arrived.
+   */
+  send(message: Bytes | string): Promise<void> {
+    try {
+      return this.#session.outbox.send(toPayload('message', message));
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** The next message, which is the caller's to keep, or `null` once the peer has ended cleanly. */
+  recv(options?: RecvOptions): Promise<Buffer | null> {
+    const session = this.#session;
+    try {
+      const signal = toSignal(options?.signal);
+      const into = options?.into === undefined ? undefined : toBuffer('into', options.into);
+      const message = into ? undefined : session.inbox.nextInBatch();
+      return message ? Promise.resolve(message) : session.receive(into, signal);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** The messages, until a clean end. Leaving the loop does not close the connection. */
+  [Symbol.asyncIterator](): AsyncIterableIterator<Buffer> {
+    const session = this.#session;
+    const { inbox } = session;
+    return {
+      // An async generator would cost several promises for each message.
+      next() {
+        const value = inbox.nextInBatch();
+        if (value) return Promise.resolve({ value, done: false });
+        return session.receive(undefined, undefined).then(toIteratorResult);
+      },
+      [Symbol.asyncIterator]() {
+        return this;
+      },
+    };
+  }
+
+  /**
+   * Lets the peer of this connection, and nobody else, at `memory` until the result or the connection is closed.
+   * Send it the result's `remote()`. `access` is `Access.REMOTE_READ`, `REMOTE_WRITE` and `REMOTE_ATOMIC` bits.
+   */
+  expose<Memory extends Bytes>(memory: Memory, access: number): Mr<Memory> {
+    const { outbox, wire } = this.#session;
+    accessFlags('access', access);
+    outbox.checkOpen();
+    const mr = wire.pd.reg_mr(memory, access & NEEDS_LOCAL_WRITE ? access | Access.LOCAL_WRITE : access);
+    // It may be a message of ours, and what the peer maps of that must never hold another.
+    if (mr.shared && access & Access.REMOTE_WRITE) blockPool.writeOffLoans();
+    return mr;
+  }
+
+  /** Reads memory that the peer has exposed. None of its code is called. A read that races a write can tear. */
+  async read(remote: RemoteMemory, options?: ReadOptions): Promise<Buffer> {
+    const { outbox, wire } = this.#session;
+    const into = options?.into === undefined ? undefined : toBuffer('into', options.into);
+    const range = toRange(remote, options?.offset, options?.length ?? into?.length);
+    if (into && into.length < range.length) {
+      throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
+    }
+    const target = into?.subarray(0, range.length) ?? Buffer.allocUnsafe(range.length);
+    return outbox.enqueue(new Transfer(wire, 'read', target, range, target));
+  }
+
+  /** Writes to memory that the peer has exposed. Resolves once the bytes are there. */
+  async write(remote: RemoteMemory, bytes: Bytes | string, options?: OffsetOptions): Promise<void> {
+    const { outbox, wire } = this.#session;
+    const source = toPayload('bytes', bytes);
+    const range = toRange(remote, options?.offset, source.length);
+    return outbox.enqueue(new Transfer(wire, 'write', source, range, undefined));
+  }
+
+  /** Adds to an aligned 64-bit word of the peer's, modulo 2^64. Resolves to the old value, unsigned. */
+  async fetchAdd(remote: RemoteMemory, add: bigint | number, options?: OffsetOptions): Promise<bigint> {
+    readOperand('add', add);
+    return this.#atomic(remote, options, add);
+  }
+
+  /** Stores `next` in an aligned 64-bit word of the peer's if it holds `expected`. Resolves to the old value. */
+  async compareSwap(
+    remote: RemoteMemory,
+    expected: bigint | number,
+    next: bigint | number,
+    options?: OffsetOptions,
+  ): Promise<bigint> {
+    readOperand('expected', expected);
+    readOperand('next', next);
+    return this.#atomic(remote, options, expected, next);
+  }
+
+  /**
+   * The very bytes that a peer on this host has exposed, which must be `alloc` memory with read and write rights.
+   * Unlike the exposure, a mapping cannot be revoked.
+   */
+  map(remote: RemoteMemory): Buffer {
+    this.#session.outbox.checkOpen();
+    return this.#session.wire.qp.mapRemote(toRange(remote));
+  }
+
+  /** The connection as a Duplex of bytes; always the same one. The connection closes with it. */
+  stream(): ConnectionStream {
+    return (this.#stream ??= new ConnectionStream(this.#session));
+  }
+
+  /** Delivers what was sent, then ends the connection for both sides. Returns `closed`. */
+  close(): Promise<void> {
+    this.#session.close();
+    return this.closed;
+  }
+
+  /** Ends the connection now. All that is pending rejects with `error`, and at the peer with `ECONNRESET`. */
+  destroy(error: Error = new VerbsError('ECANCELED', 'the connection was destroyed')): void {
+    if (!(error instanceof Error)) throw badArgument('error', error, 'an Error');
+    this.#session.fail(error);
+  }
+
+  /** Lets the connection keep the process alive, as it does at first. */
+  ref(): this {
+    this.#session.keepProcessAlive(true);
+    return this;
+  }
+
+  /** Lets the process exit while the connection is open. */
+  unref(): this {
+    this.#session.keepProcessAlive(false);
+    return this;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #atomic(
+    remote: RemoteMemory,
+    options: OffsetOptions | undefined,
+    compareAdd: Operand,
+    swap?: Operand,
+  ): Promise<bigint> {
+    const { outbox, wire } = this.#session;
+    const word = toRange(remote, options?.offset, 8);
+    if (word.addr % 8 !== 0)
+      throw new RangeError(`offset ${options?.offset ?? 0} is not at an aligned 8-byte word`);
+    return outbox.enqueue(new Atomic(wire, word, compareAdd, swap));
+  }
+}
+
+function toIteratorResult(value: Buffer | null): IteratorResult<Buffer> {
+  return value ? { value, done: false } : { value: undefined, done: true };
+}

@@ -1,0 +1,15 @@
+export {
+  type AcceptQpOptions,
+  connectQp,
+  type ConnectQpOptions,
+  listenQp,
+  type ListenQpOptions,
+  type QpConnection,
+  type QpRequest,
+} from './bare.js';
+export { connect } from './connect.js';
+export type { Connection, OffsetOptions, ReadOptions, RecvOptions } from './connection.js';
+export { listen } from './listen.js';
+export type { Listener, ListenerAddress, NetworkAddress, PathAddress } from './listener.js';
+export type { ConnectionOptions, ConnectOptions, ListenOptions } from './options.js';
+export type { ConnectionStream } from './stream.js';
