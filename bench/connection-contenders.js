@@ -1,0 +1,84 @@
+// The ways to move messages on one host, each through its plain API. A side is `{ send, close }`, and calls
+// `onBytes` with whatever it receives. `send` returns a promise when the sender has to wait.
+import { once } from 'node:events';
+import net from 'node:net';
+import { parentPort } from 'node:worker_threads';
+import { connect, listen } from 'soft-rdma';
+
+function connectionSide(conn, onBytes) {
+  void (async () => {
+    for await (const message of conn) onBytes(message);
+  })();
+  return { send: (bytes) => conn.send(bytes), close: () => conn.close() };
+}
+
+const softRdma = {
+  async listen(path, onBytes) {
+    const listener = await listen({ path });
+    return { address: { path }, side: listener.accept().then((conn) => connectionSide(conn, onBytes)) };
+  },
+  connect: async (address, onBytes) => connectionSide(await connect(address), onBytes),
+};
+
+function portSide(port, onBytes) {
+  port.on('message', (bytes) => onBytes(Buffer.from(bytes.buffer)));
+  return { send: (bytes) => port.postMessage(bytes, []), close() {} };
+}
+
+const postMessage = {
+  listen: async (_, onBytes) => ({ address: {}, side: portSide(parentPort, onBytes) }),
+  connect: async (_, onBytes, worker) => portSide(worker, onBytes),
+};
+
+/** A socket is spared the work of framing: its receiver reads chunks as they come, and never joins them. */
+function socketSide(socket, onBytes) {
+  socket.setNoDelay().on('data', onBytes);
+  return {
+    send: (bytes) => (socket.write(bytes) ? undefined : once(socket, 'drain')),
+    close: () => socket.end(),
+  };
+}
+
+function sockets(place) {
+  return {
+    async listen(path, onBytes) {
+      const server = net.createServer().listen(place(path));
+      await once(server, 'listening');
+      const side = once(server, 'connection').then(([socket]) => socketSide(socket, onBytes));
+      return { address: { ...place(path), port: server.address().port }, side };
+    },
+    async connect(address, onBytes) {
+      const socket = net.connect(address);
+      await once(socket, 'connect');
+      return socketSide(socket, onBytes);
+    },
+  };
+}
+
+async function zeromqSide(attach, onBytes) {
+  const { Pair } = await import('zeromq');
+  const socket = new Pair({ linger: 0 });
+  await attach(socket);
+  void (async () => {
+    for await (const [message] of socket) onBytes(message);
+  })();
+  return { send: (bytes) => socket.send(bytes), close: () => socket.close() };
+}
+
+const zeromq = {
+  async listen(path, onBytes) {
+    const url = `ipc://${path}`;
+    return { address: { url }, side: await zeromqSide((socket) => socket.bind(url), onBytes) };
+  },
+  connect: ({ url }, onBytes) => zeromqSide((socket) => socket.connect(url), onBytes),
+};
+
+/** `peer` says what the other side runs in. */
+export const CONTENDERS = [
+  { name: 'soft-rdma', ours: true, peer: 'process', ...softRdma },
+  { name: 'soft-rdma, to a Worker', ours: true, peer: 'thread', ...softRdma },
+  { name: 'postMessage', peer: 'thread', ...postMessage },
+  { name: 'Unix socket', peer: 'process', ...sockets((path) => ({ path })) },
+  { name: 'TCP', peer: 'process', ...sockets(() => ({ host: '127.0.0.1', port: 0 })) },
+  { name: 'zeromq', peer: 'process', ...zeromq },
+];
