@@ -37,7 +37,7 @@ export async function exchange(conn, sizes, ourSeed, theirSeed) {
   return wrong;
 }
 
-/** Byte counts of the messages that `collect` has seen, by the caller's name for them. */
+/** The sizes of the messages that `collect` has seen, by the caller's name for them. */
 const collected = new Map();
 
 const behaviours = {
@@ -78,6 +78,7 @@ const behaviours = {
   },
 
   async block(conn) {
+    await conn.recv();
     await conn.send('blocking');
     blockFor(10_000);
     await behaviours.echo(conn);

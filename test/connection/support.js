@@ -1,15 +1,16 @@
 import { spawn } from 'node:child_process';
 import { randomInt, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { rmSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { Worker } from 'node:worker_threads';
 import { connect, listen } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { onTestFinished } from 'vitest';
+import { start } from '../cli/program.js';
 import { serve } from './behaviours.js';
 
 export const PEER = fileURLToPath(new URL('peer.js', import.meta.url));
@@ -48,6 +49,13 @@ export async function startPeer(where, options, launcher = []) {
   const kill = () => Promise.all([where === 'thread' ? peer.terminate() : peer.kill('SIGKILL'), ended]);
   onTestFinished(kill);
   return { address: JSON.parse(await firstLine(peer.stdout)), kill, pid: peer.pid };
+}
+
+/** Runs a module in a process of its own, with `connect`, `listen` and `fs` at hand. It ends with the test. */
+export function runScript(source, flags = [], launcher = []) {
+  const script = `import fs from 'node:fs'; import { connect, listen } from 'soft-rdma'; ${source}`;
+  const [command, ...args] = [...launcher, process.execPath, ...flags, '--input-type=module', '--eval', script];
+  return start(command, args);
 }
 
 /** A listener that closes with the test. */

@@ -1,0 +1,33 @@
+// A process in a network namespace of its own stands in for a container.
+import { expect, test } from 'vitest';
+import { succeed } from '../cli/program.js';
+import { exchange, recvJson, sendJson } from './behaviours.js';
+import { connected, PLACES, runScript, startPeer } from './support.js';
+
+const UNSHARE = ['unshare', process.getuid() === 0 ? '-n' : '-rn'];
+
+test('a path joins two network namespaces, with the same shared memory', async () => {
+  const { address } = await startPeer('process', PLACES.path(), UNSHARE);
+  const open = (privateData) => connected({ ...address, privateData });
+  const [owner, ...crowd] = await Promise.all(['expose', ...Array(30).fill('echo')].map(open));
+  for (const conn of crowd) expect(await exchange(conn, [1, 100_000], 0, 0)).toEqual([]);
+  await sendJson(owner, { size: 64, shared: true });
+  const mapped = owner.map(await recvJson(owner)).fill(7);
+  await owner.send('look');
+  expect(await owner.recv()).toEqual(mapped);
+  expect(owner.route).toBe('host');
+});
+
+test('a wildcard listens on every address', async () => {
+  const setUp = 'ip link set lo up && ip address add 192.0.2.7/32 dev lo && exec "$@"';
+  const script = `
+    const listener = await listen({ host: '0.0.0.0', port: 7471 });
+    for (const host of ['127.0.0.1', '192.0.2.7']) {
+      const conn = await connect({ host, port: 7471 });
+      console.log((await listener.accept()).device.address);
+      await conn.close();
+    }
+    await listener.close();`;
+  const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, 'sh', '-c', setUp, 'sh']));
+  expect(output).toBe('127.0.0.1\n192.0.2.7\n');
+});
