@@ -11,9 +11,9 @@ import type { Bytes, RemoteMemory, Sge } from './work-requests.js';
 /** Each key slot has a stretch of addresses to itself, so that an address alone can find its region (WR-5). */
 const ADDRESSES_PER_SLOT = 2 ** 35;
 
-/** A made-up address, which keeps the host address's alignment and cannot be guessed. */
+/** A made-up address that cannot be guessed. It keeps only the alignment that atomics need, so a seed repeats it. */
 export function addressFor(keys: KeyTable, grant: Grant, pageOffset: number, random32: number): number {
-  return (keys.slotOf(grant.key) + 1) * ADDRESSES_PER_SLOT + (random32 >>> 10) * 4096 + pageOffset;
+  return (keys.slotOf(grant.key) + 1) * ADDRESSES_PER_SLOT + (random32 >>> 10) * 4096 + (pageOffset & 7);
 }
 
 export function slotAt(address: number): number {
