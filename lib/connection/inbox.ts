@@ -84,6 +84,10 @@ export class Inbox {
     return this.asked > 0 && this.landing !== undefined;
   }
 
+  get endedCleanly(): boolean {
+    return this.ended && this.failure === undefined;
+  }
+
   get full(): boolean {
     return this.bufferedBytes >= this.highWaterMark && !this.discarding;
   }

@@ -78,6 +78,7 @@ abstract class PathRendezvous implements Rendezvous {
         this.onFirstNote(parseNote(bytes), attached);
       } catch (error) {
         attached?.close();
+        channel.close();
         this.handshake.reject(error);
       }
     };
@@ -127,6 +128,7 @@ export class PathCaller extends PathRendezvous {
       if (!channel.peerIsUs) throw this.refused('EACCES', 'the listener belongs to another user');
       tell(channel, sameHostPart(this.qp.endpoint()));
     } catch (error) {
+      this.channel?.close();
       if (error instanceof VerbsError && error.code === 'EAGAIN') this.redial.start(REDIAL_US);
       else this.handshake.reject(error);
     }

@@ -18,8 +18,8 @@ export class ConnectionStream extends Duplex {
     this.#session = session;
     this.remoteAddress = session.remoteAddress;
     session.closed.promise.catch((error: Error) => {
-      // While there is something left to read, the reader meets the failure behind it.
-      if (this.readableFlowing === null || this.readableEnded) this.destroy(error);
+      // After the peer's end all can still be read, and only a write has reason to fail.
+      if (!session.inbox.endedCleanly) this.destroy(error);
     });
   }
 
@@ -89,7 +89,8 @@ export class ConnectionStream extends Duplex {
     const session = this.#session;
     clearTimeout(this.#idleTimer);
     session.inbox.discard();
-    if (error) session.fail(error);
+    // Leaving a `for await` loop destroys a stream with an AbortError that has no cause. Nothing is wrong then.
+    if (error && (error.name !== 'AbortError' || error.cause !== undefined)) session.fail(error);
     else session.close();
     callback(error);
   }

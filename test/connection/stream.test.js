@@ -64,6 +64,16 @@ test('a reset reaches a stream that is not being read', async () => {
   expect(await fate).toBe('ECONNRESET');
 });
 
+test('leaving a loop over the stream still delivers what was written', async () => {
+  const [near, far] = await streams();
+  far.write('question');
+  for await (const question of near) {
+    await new Promise((resolve) => near.write(`answer to ${question}`, resolve));
+    break;
+  }
+  expect(String(await readAll(far))).toBe('answer to question');
+});
+
 test('a reader that leaves stops its writer', async () => {
   const [near, far] = await streams();
   function* endless() {
@@ -84,7 +94,11 @@ test('TLS runs over it', async () => {
   const psk = randomBytes(32);
   const server = tls.createServer({ pskCallback: () => psk }, (socket) => socket.pipe(socket));
   server.emit('connection', far);
-  const secure = tls.connect({ socket: near, pskCallback: () => ({ psk, identity: 'near' }), checkServerIdentity() {} });
+  const secure = tls.connect({
+    socket: near,
+    pskCallback: () => ({ psk, identity: 'near' }),
+    checkServerIdentity() {},
+  });
   secure.end(pattern(300_000, 1));
   expect((await readAll(secure)).equals(pattern(300_000, 1))).toBe(true);
 });

@@ -54,7 +54,14 @@ export async function startPeer(where, options, launcher = []) {
 /** Runs a module in a process of its own, with `connect`, `listen` and `fs` at hand. It ends with the test. */
 export function runScript(source, flags = [], launcher = []) {
   const script = `import fs from 'node:fs'; import { connect, listen } from 'soft-rdma'; ${source}`;
-  const [command, ...args] = [...launcher, process.execPath, ...flags, '--input-type=module', '--eval', script];
+  const [command, ...args] = [
+    ...launcher,
+    process.execPath,
+    ...flags,
+    '--input-type=module',
+    '--eval',
+    script,
+  ];
   return start(command, args);
 }
 
