@@ -86,7 +86,8 @@ void exportCopy(Napi::Env env, Napi::Object exports, Slots& slots) {
   const std::shared_ptr<CopyQueue::Cell> cells(
       static_cast<CopyQueue::Cell*>(std::calloc(CopyQueue::kCells, sizeof(CopyQueue::Cell))), std::free);
   if (!cells) throw std::bad_alloc();
-  auto& queue = Instance::of(env).make<CopyQueue>(slots, cells);
+  const auto rows = std::span(cells.get(), CopyQueue::kCells).last(CopyQueue::kRows);
+  auto& queue = Instance::of(env).make<CopyQueue>(slots, cells, rows);
   exports.Set("copyQueue",
               externalBuffer(env, cells, cells.get(), CopyQueue::kCells * sizeof(CopyQueue::Cell)));
 

@@ -141,7 +141,7 @@ void CopyQueue::run() {
 
 [[gnu::always_inline]] inline bool CopyQueue::runSeries(const Command& command, const Cell* spans,
                                                         CopyPolicy* policy) {
-  if (command.sources != 1 || command.targets != 1 || command.bytes > kRows) return false;
+  if (command.sources != 1 || command.targets != 1 || command.bytes > rows_.size()) return false;
   Piece first;
   Piece second;
   if (!slots_.resolve(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, first) ||
@@ -153,7 +153,7 @@ void CopyQueue::run() {
   const bool inward = command.operation == kRowsIn;
   size_t tinyBytes = 0;
   bool inside = true;
-  for (const Cell& cell : std::span(cells_.get() + kCells - kRows, command.bytes)) {
+  for (const Cell& cell : rows_.first(command.bytes)) {
     const size_t bytes = cell.row.bytes;
     const size_t inFirst = cell.row.first - origin.first;
     const size_t inSecond = cell.row.second - origin.second;

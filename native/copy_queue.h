@@ -53,7 +53,8 @@ class CopyQueue {
   };
   static_assert(sizeof(Cell) == 16);
 
-  CopyQueue(Slots& slots, std::shared_ptr<Cell> cells) : slots_(slots), cells_(std::move(cells)) {}
+  CopyQueue(Slots& slots, std::shared_ptr<Cell> cells, std::span<const Cell> rows)
+      : slots_(slots), cells_(std::move(cells)), rows_(rows) {}
 
   uint32_t addPolicy(std::unique_ptr<CopyPolicy> policy);
   // Null unless `id` names a policy.
@@ -77,6 +78,7 @@ class CopyQueue {
 
   Slots& slots_;
   std::shared_ptr<Cell> cells_;
+  std::span<const Cell> rows_;
   std::vector<std::unique_ptr<CopyPolicy>> policies_;
   // The current command's spans. They are checked and kept here, where no copy can change them.
   std::vector<Piece> pieces_;

@@ -215,7 +215,7 @@ export class CompletionQueue {
       const id = ids[slot];
       const owner = owners[slot];
       let wc = filled < array.length ? array[filled] : undefined;
-      if (wc === undefined || wc === null) array[filled] = wc = blankCompletion();
+      if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
       wc.wr_id = id;
       wc.status = summary & 0xff;
       wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
