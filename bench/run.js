@@ -1,13 +1,17 @@
 // npm run bench. docs/performance.md has the method.
 import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { runJob } from './harness/actors.js';
 import { UCX_MISSING, ucxVersion } from './harness/ucx.js';
+import { reportWriter } from './report/docs.js';
 import { renderMachine, renderNotes, renderTable } from './report/tables.js';
+import { connections } from './sections/connections.js';
 import { copy } from './sections/copy.js';
+import { sweep } from './sections/sweep.js';
 import { table } from './sections/table.js';
 
-const SECTIONS = { copy, table };
+const SECTIONS = { table, connections, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 
@@ -16,6 +20,8 @@ const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [o
   --rounds N     rounds of each comparison (default 5)
   --json         print the results as JSON (use npm run -s bench)
   --node PATH    measure under this Node
+  --report       write docs/charts/ and the figures in docs/performance.md
+  --docs DIR     the folder that --report writes to, in place of docs/
   --from FILE    measure nothing, and take the results from a saved --json file
 
 Progress goes to stderr and shows each row's id. UCX_PERFTEST names ucx_perftest if it is not on PATH.`;
@@ -26,6 +32,8 @@ const OPTIONS = {
   rounds: { type: 'string' },
   json: { type: 'boolean' },
   node: { type: 'string' },
+  report: { type: 'boolean' },
+  docs: { type: 'string', default: fileURLToPath(new URL('../docs', import.meta.url)) },
   from: { type: 'string' },
   help: { type: 'boolean', short: 'h' },
 };
@@ -64,6 +72,16 @@ function commandOf({ sections, only = [], quick, rounds }) {
   return ['npm run bench', ...(words.length > 0 ? ['--', ...words] : [])].join(' ');
 }
 
+const progress = (text) => console.error(`[${process.uptime().toFixed(0).padStart(3)} s] ${text}`);
+
+function isInstalled(name) {
+  try {
+    return Boolean(import.meta.resolve(name));
+  } catch {
+    return false;
+  }
+}
+
 async function measure(options, show) {
   const { quick, rounds, node, only = [''] } = options;
   const settings = { quick, rounds, node, cpus: chooseCpus(), timing: quick ? QUICK_TIMING : TIMING };
@@ -72,9 +90,10 @@ async function measure(options, show) {
   const results = { command: commandOf(options), date, rounds, machine, tables: [], notes: [], failures: [] };
   const lacks = {
     ucx: !machine.ucx && UCX_MISSING,
+    zeromq:
+      !isInstalled('zeromq') && 'zeromq is missing, so it is left out. Install it with `npm install zeromq`.',
     'two cores': settings.cpus.length < 2 && 'There is only one core, so rows that need two are left out.',
   };
-  const progress = (text) => console.error(`[${process.uptime().toFixed(0).padStart(3)} s] ${text}`);
   const note = (text) => results.notes.includes(text) || results.notes.push(text);
   const filters = only.map((text) => text.toLowerCase().split(' '));
   const context = {
@@ -107,6 +126,7 @@ async function measure(options, show) {
 async function main() {
   const options = readArguments();
   if (options.help) return console.log(USAGE);
+  const report = options.report && reportWriter(options.docs);
   const show = (text) => options.json || text === '' || console.log(text);
   const results = options.from
     ? JSON.parse(readFileSync(options.from, 'utf8'))
@@ -114,6 +134,7 @@ async function main() {
   if (options.from) [renderMachine(results), ...results.tables.map(renderTable)].forEach(show);
   show(renderNotes(results));
   if (options.json) console.log(JSON.stringify(results, undefined, 2));
+  if (report) report(results);
   if (results.failures.length > 0) process.exitCode = 1;
 }
 

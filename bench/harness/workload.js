@@ -14,6 +14,8 @@ export function sizeName(size) {
   return bytes(size, { unitSeparator: ' ' }).replace(/([KMG])B/, '$1iB');
 }
 
+export const cacheShareName = (share) => (share < 1 ? `1/${1 / share}` : String(share));
+
 /** How many sends may be in flight, and how many receives are posted. */
 export function depthFor(size) {
   if (size <= 4 * KiB) return 256;

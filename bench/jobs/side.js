@@ -1,15 +1,11 @@
 // One end of a measurement: a queue pair, a buffer that messages leave from and one that they land in.
 import { Access, alloc, inc_rkey, MwType, QpType, SendFlags, WrOpcode } from 'soft-rdma';
 import { checkPattern, fillPattern } from '../harness/workload.js';
+import { fetches, isAtomic, isLocal } from './operations.js';
 
 const GRH_BYTES = 40;
 const RIGHTS =
   Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND;
-
-export const takesReceive = (op) => op.startsWith('SEND') || op === 'RDMA_WRITE_WITH_IMM';
-export const isAtomic = (op) => op.startsWith('ATOMIC');
-export const isLocal = (op) => op === 'REG_MR' || op === 'BIND_MW';
-export const fetches = (op) => op === 'RDMA_READ' || isAtomic(op);
 
 /** The message as `count` entries of nearly equal length. */
 function entries(mr, { offset, size }, count) {
@@ -109,7 +105,6 @@ export class Side {
     const { endpoint, memory, invalidate_rkey } = this.peer;
     const local = fetches(op) ? this.destination : this.source;
     const opcode = WrOpcode[op];
-    // Object.assign keeps the few shapes that literals would have; each process meets only one of them.
     return (index) =>
       Object.assign(
         { wr_id: index, opcode, send_flags, sg_list: entries(local, this.spec, sges) },

@@ -7,7 +7,8 @@ import { startProcess, startThread } from '../harness/actors.js';
 import { Stopwatch } from '../harness/timing.js';
 import { depthFor, listFor } from '../harness/workload.js';
 import { Bounce, Sink, Stream } from './loops.js';
-import { fetches, Side, takesReceive } from './side.js';
+import { fetches, takesReceive } from './operations.js';
+import { Side } from './side.js';
 
 /** The follower lets its event loop run only after so many empty polls in a row, which is between measurements. */
 const IDLE_POLLS = 4096;

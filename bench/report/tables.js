@@ -64,8 +64,8 @@ const LAYOUTS = {
   versus: ({ rows }) => cellsBy(VERSUS, rows),
   modes: ({ rows }) => cellsBy(MODES, rows),
   grid: ({ columns, rows }) => [
-    ['', ...columns],
-    ...rows.map((row) => [row.label, ...row.cells.map(gridCell)]),
+    ['Work', ...columns.map(({ label, unit }) => `${label}, ${unit}`)],
+    ...rows.map(({ label, cells }) => [label, ...cells.map(gridCell)]),
   ],
 };
 

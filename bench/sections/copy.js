@@ -1,7 +1,7 @@
 // The copy core, in one thread.
 import { runJob } from '../harness/actors.js';
 import { attempt, compare, summarize, UNITS, verdict, versusTable } from '../harness/compare.js';
-import { GiB, KiB, MiB, sizeName } from '../harness/workload.js';
+import { cacheShareName, GiB, KiB, MiB, sizeName } from '../harness/workload.js';
 import { besideUcx } from './table.js';
 
 const MODES = ['adaptive', 'memcpy', 'cacheless'];
@@ -47,7 +47,6 @@ const ROWS = [
 ];
 
 const halves = (bytes) => ({ sourceBytes: bytes / 2, destinationBytes: bytes / 2 });
-const cacheShare = (share) => (share < 1 ? `1/${1 / share}` : String(share));
 
 async function modes(context) {
   const sizes = context.quick ? [4 * KiB, MiB] : [4 * KiB, 64 * KiB, MiB, 64 * MiB];
@@ -56,7 +55,7 @@ async function modes(context) {
   for (const size of sizes) {
     for (const share of shares) {
       const workingSet = context.machine.cacheBytes * share;
-      const id = `modes ${sizeName(size)} ${cacheShare(share)}x`;
+      const id = `modes ${sizeName(size)} ${cacheShareName(share)}x`;
       if (workingSet < 2 * size || !context.selects(id)) continue;
       const result = await attempt(id, context, async () => {
         const spec = { size, ...halves(workingSet), ways: MODES };
@@ -66,7 +65,7 @@ async function modes(context) {
           modes: [ours, ...fixed],
         };
       });
-      rows.push({ id, size, share, ...result, work: `${sizeName(size)}, ${cacheShare(share)} × cache` });
+      rows.push({ id, size, share, ...result, work: `${sizeName(size)}, ${cacheShareName(share)} × cache` });
     }
   }
   const caption =
@@ -95,9 +94,9 @@ async function hotTable(context) {
     });
   }
   const caption =
-    `Nanoseconds for each dependent read of a ${sizeName(tableBytes)} table, which the thread reads through ` +
+    `The time of each dependent read of a ${sizeName(tableBytes)} table, which the thread reads through ` +
     `after every ${burst} WRITEs of 1 MiB into ${sizeName(8 * cacheBytes)}. Lower is better.`;
-  const columns = ['no copies', ...ways.slice(1)];
+  const columns = ['no copies', ...ways.slice(1)].map((label) => ({ label, unit: 'ns' }));
   return { kind: 'grid', id: 'hot-table', title: 'What copying does to a hot table', caption, columns, rows };
 }
 
