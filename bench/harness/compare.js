@@ -1,6 +1,9 @@
 // Interleaved rounds of ours and its peers, and the rows that come of them.
 import { runJob } from './actors.js';
 
+/** No cache line takes this long between two cores that are both ours. */
+const BUSY_NS = 1000;
+
 /** Each turns messages a second into a figure. */
 export const UNITS = {
   'M/s': (rate) => rate / 1e6,
@@ -28,6 +31,11 @@ export function inTurn(items, round) {
   return [...items.slice(first), ...items.slice(0, first)];
 }
 
+/** The same context, with each process free to use either core. */
+export function onBothCores(context) {
+  return { ...context, cpus: context.cpus.map(() => context.cpus.join()) };
+}
+
 /** A row: ours beside the best of the peers. For times the ratio is best below 1 and the goal is a ceiling. */
 export function verdict({ id, work, unit, goal, floor, note }, ours, peers) {
   const ranked = peers.toSorted((a, b) => (isTime(unit) ? a.median - b.median : b.median - a.median));
@@ -43,14 +51,16 @@ export async function compare(row, context) {
   const contenders = [row.ours, ...row.peers];
   const results = new Map(contenders.map((contender) => [contender, []]));
   const coreNs = [];
-  const cpus = row.sharesCores ? context.cpus.map(() => context.cpus.join()) : context.cpus;
+  const placed = row.sharesCores ? onBothCores(context) : context;
   for (let round = 0; round < context.rounds; round++) {
     context.progress(`${row.id}, round ${round + 1} of ${context.rounds}`);
     coreNs.push(await runJob('core-latency', {}, context));
     for (const contender of inTurn(contenders, round)) {
-      results.get(contender).push(await contender.run({ ...context, cpus }));
+      results.get(contender).push(await contender.run(placed));
     }
   }
+  if (Math.max(...coreNs) > BUSY_NS)
+    context.note('Something else was using the cores; rerun on a quiet machine.');
   const [ours, ...peers] = contenders.map((contender) => ({
     name: contender.name,
     setting: contender.setting,

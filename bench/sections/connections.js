@@ -1,6 +1,6 @@
 // `await send` and `for await` on one host, beside what a Node program would otherwise use.
 import { runJob } from '../harness/actors.js';
-import { summarize, verdict, versusTable } from '../harness/compare.js';
+import { onBothCores, summarize, verdict, versusTable } from '../harness/compare.js';
 import { MiB } from '../harness/workload.js';
 
 async function measure(row, context) {
@@ -8,7 +8,7 @@ async function measure(row, context) {
   const without = context.has('zeromq') ? [] : ['zeromq'];
   const spec = { size: row.size, latency: row.unit === 'µs', without, rounds: context.rounds };
   // Workers and zeromq's I/O threads need a second core, so every contender gets both.
-  const results = await runJob('messaging', spec, { ...context, cpus: [context.cpus.join()] });
+  const results = await runJob('messaging', spec, onBothCores(context));
   const entry = ({ name, samples }) => ({ name, ...summarize(samples) });
   const ours = results.find((result) => result.ours && result.peer === 'process');
   const peers = results.filter((result) => !result.ours && (row.threadsCount || result.peer === 'process'));

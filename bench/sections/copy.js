@@ -1,6 +1,6 @@
 // The copy core, in one thread.
 import { runJob } from '../harness/actors.js';
-import { attempt, compare, summarize, UNITS, verdict, versusTable } from '../harness/compare.js';
+import { attempt, compare, onBothCores, summarize, UNITS, verdict, versusTable } from '../harness/compare.js';
 import { cacheShareName, GiB, KiB, MiB, sizeName } from '../harness/workload.js';
 import { besideUcx } from './table.js';
 
@@ -21,8 +21,14 @@ const bandwidth = (size) => (rate) => UNITS['GB/s'](rate, size);
 function besideBufferCopy(id, work, size, sourceBytes, destinationBytes, goal) {
   const spec = { size, sourceBytes, destinationBytes, ways: ['adaptive', 'Buffer.copy'] };
   const measure = async (row, context) => {
-    const [ours, ...peers] = await race(id, spec, context, 1 / 3, bandwidth(size));
-    return verdict(row, ours, peers);
+    const [ours, ...peers] = await race(
+      id,
+      spec,
+      row.sharesCores ? onBothCores(context) : context,
+      1 / 3,
+      bandwidth(size),
+    );
+    return verdict(row, { ...ours, name: 'soft-rdma' }, peers);
   };
   return { id, work, unit: 'GB/s', goal, measure };
 }
@@ -42,6 +48,18 @@ const SMALL_WRITE = { route: 'self', op: 'RDMA_WRITE', size: 64 };
 const ROWS = [
   besideBufferCopy('spread', '1 MiB WRITEs, from 1 GiB into 1 GiB', MiB, GiB, GiB, 1.3),
   besideBufferCopy('hot-source', '1 MiB WRITEs, from one hot source into 1 GiB', MiB, MiB, GiB),
+  besideBufferCopy('large', '64 MiB WRITEs, from 256 MiB into 256 MiB', 64 * MiB, 256 * MiB, 256 * MiB),
+  {
+    ...besideBufferCopy(
+      'large-two-cores',
+      '64 MiB WRITEs, with a second core free',
+      64 * MiB,
+      256 * MiB,
+      256 * MiB,
+    ),
+    sharesCores: true,
+    needs: ['two cores'],
+  },
   besideBufferCopy('in-cache', '64 KiB WRITEs, in cache', 64 * KiB, 64 * KiB, 64 * KiB, 0.9),
   besideUcx('small-write', '64 B signaled WRITEs, lists of 32', SMALL_WRITE, 1, { measure: withoutGarbage }),
 ];

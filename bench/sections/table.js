@@ -31,6 +31,6 @@ const ROWS = [
 export async function* table(context) {
   const caption =
     'ucx_perftest has no lists and posts each request singly; we post lists of 32 where a row says so, and of 8 ' +
-    'at 64 KiB and 1 MiB. Latency is the mean one way.';
+    'at 64 KiB and 1 MiB. Latency is the mean one way. In the 64 MiB row all contenders may use both cores.';
   yield versusTable({ id: 'scoreboard', title: 'Between two processes', caption }, ROWS, context);
 }
