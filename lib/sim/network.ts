@@ -47,7 +47,10 @@ export class Network implements Disposable {
   /** By the last word of each of their addresses. */
   readonly #devices = new Map<number, Device>();
   #stations = 0;
-  #stepping = false;
+  /** A rule or a listener may be running, in the middle of a step or of a verbs call. */
+  #busy = false;
+  /** What a rule has thrown, kept for whoever moves the clock. */
+  #thrown: { error: unknown } | undefined = undefined;
 
   /** By default it has no faults, and a delay of 10 µs. */
   constructor(options: NetworkOptions = {}) {
@@ -119,10 +122,13 @@ export class Network implements Disposable {
     return { gid: address.toString(), received, send, ...rule(() => this.#fabric.remove(station)) };
   }
 
-  /** Drops each packet for which `matches` returns true, until the result is closed. */
+  /**
+   * Drops each packet for which `matches` returns true, until the result is closed. If `matches` throws, the packet
+   * goes on and `advance` or `run` throws the error.
+   */
   drop(matches: (packet: SimPacket) => unknown): Rule {
     if (typeof matches !== 'function') throw badArgument('the rule', matches, 'a function');
-    return this.#filter((frame, to) => Boolean(matches(this.#describe(frame, to))));
+    return this.#filter((frame, to) => this.#consult(matches, this.#describe(frame, to)));
   }
 
   /** Drops all packets between two devices, in both directions, until the result is closed. */
@@ -158,27 +164,32 @@ export class Network implements Disposable {
     program: () => Result | Promise<Result>,
     options: { limitUs?: number } = {},
   ): Promise<Result> {
+    if (typeof program !== 'function') throw badArgument('program', program, 'a function');
     const limitUs = quantity('limitUs', fields('options', options, ['limitUs']).limitUs ?? 600e6, Infinity);
     const endUs = this.nowUs + limitUs;
     const { runtime } = this.#fabric;
     const progress = { done: false };
     const result = (async () => program())().finally(() => (progress.done = true));
     const ended = result.then(Boolean, Boolean);
-    for (await nextTurn(); !progress.done; await nextTurn()) {
+    for (;;) {
+      await nextTurn();
+      this.#rethrow();
+      if (progress.done) return result;
       const { deferred } = runtime;
-      if (runtime.nextDeadlineUs === Infinity) await this.#awaitRealWork(ended, progress);
+      if (runtime.nextDeadlineUs === Infinity) {
+        await this.#awaitRealWork(ended, progress);
+        continue;
+      }
       // User code that has nothing new to see needs no turn, except now and then for real I/O.
       for (
         let steps = 0;
         steps < 256 && runtime.deferred === deferred && runtime.nextDeadlineUs !== Infinity;
         steps++
       ) {
-        if (progress.done) break;
         if (!this.#step(endUs))
           throw this.#stopped('ETIMEDOUT', `the function has not finished in ${limitUs} µs`);
       }
     }
-    return result;
   }
 
   /** Closes its devices. */
@@ -200,14 +211,40 @@ export class Network implements Disposable {
   }
 
   #step(limitUs: number): boolean {
-    if (this.#stepping) throw invalid('the clock cannot be moved from inside a rule');
-    this.#stepping = true;
+    if (this.#busy) throw invalid('the clock cannot be moved from inside a rule');
+    this.#busy = true;
     try {
       settle();
-      return this.#fabric.runtime.step(limitUs);
+      this.#rethrow();
+      const moved = this.#fabric.runtime.step(limitUs);
+      this.#rethrow();
+      return moved;
     } finally {
-      this.#stepping = false;
+      this.#busy = false;
     }
+  }
+
+  /** A rule runs as some verbs call returns, and that call has not failed, so the rule must not throw through it. */
+  #consult(matches: (packet: SimPacket) => unknown, packet: SimPacket): boolean {
+    const wasBusy = this.#busy;
+    this.#busy = true;
+    this.#fabric.runtime.deferred++; // it may resolve a promise that `run`'s function waits for
+    try {
+      const verdict = matches(packet);
+      if (verdict instanceof Promise) throw invalid('a rule has to decide at once; it cannot be async');
+      return Boolean(verdict);
+    } catch (error) {
+      this.#thrown ??= { error };
+      return false;
+    } finally {
+      this.#busy = wasBusy;
+    }
+  }
+
+  #rethrow(): void {
+    const thrown = this.#thrown;
+    this.#thrown = undefined;
+    if (thrown !== undefined) throw thrown.error;
   }
 
   #stopped(code: string, what: string): VerbsError {
