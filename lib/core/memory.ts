@@ -11,6 +11,9 @@ export function isGone(view: Uint8Array): boolean {
   return !(view[0] >= 0);
 }
 
+/** A simulated network can be dropped without a `close`, since nothing outside it refers to its devices. */
+const dropped = new FinalizationRegistry<number>((slot) => native.unpin(slot));
+
 /** Bytes that copy commands can name. A fast-registered region is a chain of these. */
 export class Memory {
   readonly slot: number;
@@ -33,7 +36,11 @@ export class Memory {
 
   /** The user's bytes, which may be detached or shrunk at any time. */
   static borrow(bytes: Uint8Array): Memory {
-    return new Memory(bytes, bytes.length, native.pin(bytes, isSharedArrayBuffer(bytes.buffer)));
+    return new Memory(
+      bytes,
+      bytes.length,
+      native.pin(bytes, isSharedArrayBuffer(bytes.buffer)),
+    ).collectable();
   }
 
   /** A buffer that user code never sees. */
@@ -42,8 +49,15 @@ export class Memory {
     return new Memory(bytes, bytes.length, native.pin(bytes, true));
   }
 
+  /** Has garbage collection release it, if nobody else does. Whoever uses the slot has to keep this object. */
+  collectable(): this {
+    dropped.register(this, this.slot, this);
+    return this;
+  }
+
   release(): void {
     copies.flush();
+    dropped.unregister(this);
     native.unpin(this.slot);
     this.next?.release();
   }

@@ -108,7 +108,7 @@ export class SendQueue {
   }
 
   inlineMemory(): Memory {
-    return (this.inline ??= Memory.own(new ArrayBuffer((this.mask + 1) * this.maxInline)));
+    return (this.inline ??= Memory.own(new ArrayBuffer((this.mask + 1) * this.maxInline)).collectable());
   }
 
   clear(): void {

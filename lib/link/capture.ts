@@ -4,6 +4,9 @@ import { VerbsError } from '../core/errors.js';
 const PCAP_MAGIC = 0xa1b2c3d4;
 const LINKTYPE_RAW = 101;
 
+/** Captures of simulated devices that were never closed. */
+const dropped = new FinalizationRegistry(closeSync);
+
 function captureError(file: string, error: unknown): VerbsError {
   const { code = 'EIO', message } = error as NodeJS.ErrnoException;
   return new VerbsError(code, `cannot write the capture ${JSON.stringify(file)}: ${message}`, {
@@ -26,6 +29,7 @@ export class Capture {
     } catch (error) {
       throw captureError(file, error);
     }
+    dropped.register(this, this.fd, this);
     this.write(new Uint8Array(Uint32Array.of(PCAP_MAGIC, 2 | (4 << 16), 0, 0, 0xffff, LINKTYPE_RAW).buffer));
     if (this.failure !== undefined) this.close();
   }
@@ -38,6 +42,7 @@ export class Capture {
 
   /** Throws if a write failed. Traffic went on regardless. */
   close(): void {
+    dropped.unregister(this);
     closeSync(this.fd);
     if (this.failure !== undefined) throw this.failure;
   }

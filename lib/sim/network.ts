@@ -44,8 +44,10 @@ export class Network implements Disposable {
   readonly seed: number;
   readonly #fabric: Fabric;
   readonly #mtuBytes: number;
-  /** By the last word of each of their addresses. */
-  readonly #devices = new Map<number, Device>();
+  /** By the last word of each of their addresses. The fabric keeps those that are open alive. */
+  readonly #devices = new Map<number, WeakRef<Device>>();
+  readonly #members = new WeakSet<Device>();
+  #closed = false;
   #stations = 0;
   /** A rule or a listener may be running, in the middle of a step or of a verbs call. */
   #busy = false;
@@ -64,6 +66,11 @@ export class Network implements Disposable {
   /** The virtual time, in microseconds since the network was made. */
   get nowUs(): number {
     return this.#fabric.runtime.nowUs();
+  }
+
+  /** Whether it has been closed. */
+  get closed(): boolean {
+    return this.#closed;
   }
 
   /** Changes the faults that are named, and leaves the others. */
@@ -91,7 +98,8 @@ export class Network implements Disposable {
       { runtime, epochUs: 0, hostGid: randomHostGid(runtime), reachesHost: false, networks },
       given,
     );
-    for (const address of addresses) this.#devices.set(address.word3, device);
+    for (const address of addresses) this.#devices.set(address.word3, new WeakRef(device));
+    this.#members.add(device);
     return device;
   }
 
@@ -134,11 +142,10 @@ export class Network implements Disposable {
   /** Drops all packets between two devices, in both directions, until the result is closed. */
   partition(a: Device, b: Device): Rule {
     for (const device of [a, b]) {
-      if (![...this.#devices.values()].includes(device))
-        throw badArgument('a side', device, 'a device of this network');
+      if (!this.#members.has(device)) throw badArgument('a side', device, 'a device of this network');
     }
     return this.#filter(({ envelope }, station) => {
-      const [from, to] = [envelope.source, station.gid].map((address) => this.#devices.get(address.word3));
+      const [from, to] = [envelope.source, station.gid].map((address) => this.#deviceAt(address));
       return (from === a && to === b) || (from === b && to === a);
     });
   }
@@ -192,9 +199,18 @@ export class Network implements Disposable {
     }
   }
 
-  /** Closes its devices. */
+  /** Closes its devices. Throws, once all are closed, if a capture could not be written whole. */
   close(): void {
-    for (const device of this.#devices.values()) device.close();
+    const errors: unknown[] = [];
+    this.#closed = true;
+    for (const device of this.#devices.values()) {
+      try {
+        device.deref()?.close();
+      } catch (error) {
+        errors.push(error);
+      }
+    }
+    if (errors.length > 0) throw errors[0];
   }
 
   /** The same as `close`. */
@@ -259,10 +275,15 @@ export class Network implements Disposable {
 
   /** From 198.18.0.0/15, which is set aside for tests. */
   #nextAddresses(): Gid[] {
+    if (this.#closed) throw invalid('the network is closed');
     if (this.#stations === MAX_STATIONS)
       throw new VerbsError('ENOMEM', `a network has room for ${MAX_STATIONS} devices`);
     const number = ++this.#stations;
     return [18, 19].map((network) => Gid.fromIpv4([198, network, number >> 8, number & 0xff]));
+  }
+
+  #deviceAt(address: Gid): Device | undefined {
+    return this.#devices.get(address.word3)?.deref();
   }
 
   #describe(frame: Frame, to: Station): SimPacket {
@@ -270,8 +291,8 @@ export class Network implements Disposable {
     const packet = Buffer.from(packetOf(frame));
     const field = (at: number): number => (packet.length < 12 ? 0 : packet.readUIntBE(at, 3));
     return {
-      from: this.#devices.get(source.word3),
-      to: this.#devices.get(to.gid.word3),
+      from: this.#deviceAt(source),
+      to: this.#deviceAt(to.gid),
       sgid: source.toString(),
       dgid: destination.toString(),
       opcode: packet[0],

@@ -65,7 +65,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
   readonly port = ROCE_PORT;
   readonly view = new DataView(new ArrayBuffer(BUFFER_BYTES + MAX_PACKET_BYTES));
   readonly slot: number;
-  private readonly memory = Memory.own(this.view.buffer);
+  private readonly memory = Memory.own(this.view.buffer).collectable();
   private readonly arrival: Arrival;
   private readonly groups = new Set<string>();
   private readonly resumer: Timer;

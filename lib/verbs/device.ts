@@ -42,6 +42,14 @@ const ALWAYS_CAPABLE =
   DeviceCapFlags.MEM_MGT_EXTENSIONS |
   DeviceCapFlags.MEM_WINDOW_TYPE_2B;
 
+function destroyPolicy(policy: number): void {
+  copies.usePolicy(-1);
+  native.destroyPolicy(policy);
+}
+
+/** Simulated devices that were never closed. */
+const dropped = new FinalizationRegistry(destroyPolicy);
+
 /** An RDMA device with one port. It emits `'event'` for each asynchronous event. */
 export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Disposable {
   /** @internal Set by the connection layer, so that a device that never listened still refuses its callers. */
@@ -74,6 +82,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     this.multicast = new Multicast(this.context, () => this.port.networks.at(0));
     this.lifetime = new Lifetime('device', { destroy: () => this.#destroy() }, new Quotas());
     this.#capture = capture;
+    dropped.register(this, policy, this);
   }
 
   /** The IP address that it speaks RoCEv2 from, if it has one. */
@@ -208,7 +217,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   #destroy(): void {
     removeNeighbour(this.context);
     this.port.close();
-    copies.usePolicy(-1);
-    native.destroyPolicy(this.context.copyPolicy);
+    dropped.unregister(this);
+    destroyPolicy(this.context.copyPolicy);
   }
 }
