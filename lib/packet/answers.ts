@@ -45,6 +45,8 @@ export class Answers implements Acknowledger, Sender {
   private remembered = 0;
   private readonly pending: Fetch[] = [];
   private ackDue = false;
+  /** The ACK that is due answers a duplicate. */
+  private ackRepeats = false;
   private nak = NO_NAK;
   private nakPsn = 0;
   private owing = false;
@@ -99,8 +101,9 @@ export class Answers implements Acknowledger, Sender {
     if (pending.push(fetch) === 1) this.sendPending();
   }
 
-  acknowledge(): void {
+  acknowledge(repeats: boolean): void {
     this.ackDue = true;
+    this.ackRepeats = repeats;
     this.owe(this.patient);
   }
 
@@ -168,7 +171,7 @@ export class Answers implements Acknowledger, Sender {
     }
     this.ackDue = false;
     this.nak = NO_NAK;
-    emit(qp, path.link, path, false);
+    emit(qp, path.link, path, !isNak && this.ackRepeats);
   }
 
   private owe(patient: boolean): void {

@@ -3,7 +3,7 @@ import { copies, CopyOp } from '../core/copy-queue.js';
 import type { Link, Path } from '../core/path.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { Headers } from './headers.js';
-import { ICRC_BYTES, type PacketKind } from './opcodes.js';
+import { ACKNOWLEDGE, ICRC_BYTES, type PacketKind } from './opcodes.js';
 
 /** Enough for any header. */
 export const MAX_HEADER_BYTES = 48;
@@ -38,5 +38,5 @@ export function emit(qp: QueuePair, link: Link, path: Path, resend: boolean): vo
   counters.port_xmit_data += (packetBytes + ICRC_BYTES) >> 2;
   if (path.destination.isMulticast) counters.multicast_xmit_packets++;
   else counters.unicast_xmit_packets++;
-  if (resend) counters.resent_packets++;
+  if (resend && outgoing.kind !== ACKNOWLEDGE) counters.resent_packets++;
 }

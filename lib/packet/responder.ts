@@ -81,7 +81,7 @@ export class PacketResponder {
     const { op } = headers.kind;
     qp.context.counters.duplicate_requests++;
     if (op.motion <= Motion.WRITE) {
-      answers.acknowledge();
+      answers.acknowledge(true);
       return;
     }
     const fetch = answers.recall(headers.psn);
@@ -143,7 +143,7 @@ export class PacketResponder {
       if (op.usesReceive)
         qp.completeReceive(receiveSummary(op, headers.solicited), this.offset, headers.immediate, 0, 0);
     }
-    if (this.reliable && headers.ackRequest) answers.acknowledge();
+    if (this.reliable && headers.ackRequest) answers.acknowledge(false);
     return undefined;
   }
 

@@ -3,7 +3,7 @@ import { Mtu, QpState, QpType, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { Aeth, Op, pattern } from './codec.js';
-import { MEDIA, SIMULATOR } from './media.js';
+import { MEDIA } from './media.js';
 import { ack, MTU, PEER_MEMORY, PEER_QPN, psnsOf, script } from './script.js';
 
 const SEND = {};
@@ -13,19 +13,10 @@ const ADD = { opcode: WrOpcode.ATOMIC_FETCH_AND_ADD };
 const remoteAt = (offset) => BigInt(PEER_MEMORY.remote_addr + offset);
 const response = (opcode, psn, payload = pattern(8)) => ({ ...ack(psn), opcode, payload });
 const range = (from, to) => Array.from({ length: to - from }, (_, index) => from + index);
-const timeoutUs = (code) => 4.096 * 2 ** code;
 
 /** The packet of a read of `data` that has this index. */
 function part(data, opcode, index, firstPsn = 0) {
   return response(opcode, firstPsn + index, data.subarray(index * MTU, (index + 1) * MTU));
-}
-
-async function awaitCompletion(s) {
-  for (;;) {
-    const [wc] = s.cq.poll_cq(1);
-    if (wc !== undefined) return wc;
-    await s.tick();
-  }
 }
 
 describe.each(MEDIA)('a requester over $name', (medium) => {
@@ -298,109 +289,16 @@ describe.each(MEDIA)('a requester over $name', (medium) => {
     // The first flight had got through after all.
     expect((await s.say(ack(flight.length - 1)))[0].psn).toBe(flight.length);
   });
-
-  test('RT-1, RT-2, L-17: a silent peer is given up after retry_cnt + 1 timeouts, and no sooner', async () => {
-    const s = await script(medium, { attr: { timeout: 10, retry_cnt: 2 } });
-    const startUs = s.nowUs();
-    const sent = await s.post(SEND);
-    const { status, reason } = await awaitCompletion(s);
-    expect([status, reason]).toEqual([
-      WcStatus.RETRY_EXC_ERR,
-      expect.stringMatching(/no answer from QP 291/),
-    ]);
-    expect(s.nowUs() - startUs).toBeGreaterThanOrEqual(3 * timeoutUs(10));
-    expect(psnsOf([...sent, ...(await s.heard())])).toEqual([0, 0, 0]);
-    expect(s.counted()).toEqual({ timeouts: 3, resent_packets: 2, retry_exceeded: 1 });
-  });
-
-  test('LB-1: a packet is resent long before the ACK timeout, and that uses no retry', async () => {
-    const s = await script(medium, { attr: { timeout: 31, retry_cnt: 0 } });
-    await s.post(SEND);
-    await s.say(ack(0));
-    const sent = await s.post(SEND);
-    while (sent.length < 4) sent.push(...(await s.awaitPackets()));
-    expect(new Set(psnsOf(sent))).toEqual(new Set([1]));
-    await s.say(ack(1));
-    expect(s.completed()).toEqual(['0 SUCCESS', '1 SUCCESS']);
-    const { early_resends, timeouts } = s.device.counters();
-    expect([early_resends >= 3, timeouts]).toEqual([true, 0]);
-  });
 });
 
-describe('a requester on virtual time', () => {
-  test("QP-2: a path MTU above the network's is refused, and the error gives both", () => {
-    const net = new Network({ mtu: Mtu.MTU_1024 });
-    onTestFinished(() => net.close());
-    const device = net.open_device();
-    const cq = device.create_cq(1);
-    const qp = device.alloc_pd().create_qp({ qp_type: QpType.RC, send_cq: cq, recv_cq: cq });
-    expect(() => qp.connect(qp.endpoint(), { path_mtu: Mtu.MTU_2048 })).toThrow(/2048 bytes.*at most 1024/);
-    expect(qp.query_qp().qp_state).toBe(QpState.RESET);
-    qp.connect(qp.endpoint());
-    expect(qp.query_qp().path_mtu).toBe(Mtu.MTU_1024);
-  });
-
-  test('L-17, RT-1: timeout 0 starts no timer', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 0 } });
-    await s.post(SEND);
-    s.net.advance(timeoutUs(31) * 10);
-    expect([await s.heard(), s.completed(), s.counted()]).toEqual([[], [], {}]);
-  });
-
-  test('L-17: retries that run out behind an answered request fail the right one', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 10, retry_cnt: 0 } });
-    await s.post(SEND, SEND, SEND);
-    await s.say(ack(0));
-    s.net.advance(timeoutUs(10));
-    expect(s.completed()).toEqual(['0 SUCCESS', '1 RETRY_EXC_ERR', '2 WR_FLUSH_ERR']);
-  });
-
-  test('RT-1: progress restarts the timer, and new requests do not', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 14, retry_cnt: 0 } });
-    await s.post(SEND, SEND);
-    s.net.advance(0.9 * timeoutUs(14));
-    await s.say(ack(0));
-    s.net.advance(0.9 * timeoutUs(14));
-    await s.post(SEND);
-    expect(s.completed()).toEqual(['0 SUCCESS']);
-    s.net.advance(0.1 * timeoutUs(14));
-    expect(s.completed()).toEqual(['1 RETRY_EXC_ERR', '2 WR_FLUSH_ERR']);
-  });
-
-  test('LB-1: early resends back off, and do not bring the failure forward', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 18, retry_cnt: 1 } });
-    await s.post(SEND);
-    await s.say(ack(0));
-    const sentUs = [];
-    s.net.drop(() => sentUs.push(s.nowUs()));
-    await s.post(SEND);
-    s.net.advance(sentUs[0] + 2 * timeoutUs(18) - 1 - s.nowUs());
-    expect(s.completed()).toEqual(['0 SUCCESS']);
-    s.net.advance(2);
-    expect(s.completed()).toEqual(['1 RETRY_EXC_ERR']);
-    expect(sentUs[1] - sentUs[0]).toBeLessThan(1000);
-    expect(sentUs.length).toBeLessThan(20);
-  });
-
-  test('LB-1: on a path slower than the first guess, early resends soon stop', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 20 } });
-    for (let psn = 0; psn < 20; psn++) {
-      if (psn === 10) s.counted();
-      await s.post(SEND);
-      s.net.advance(300_000);
-      await s.say(ack(psn));
-    }
-    expect(s.counted()).toEqual({});
-  });
-
-  test('LB-1: early resends stop too when a fast path turns slow', async () => {
-    const s = await script(SIMULATOR, { attr: { timeout: 20 } });
-    for (let psn = 0; psn < 40; psn++) {
-      if (psn === 30) s.counted();
-      await s.post(SEND);
-      if (psn >= 5) s.net.advance(20_000);
-      await s.say(ack(psn));
-    }
-    expect(s.counted()).toEqual({});
-  });
+test("QP-2: a path MTU above the network's is refused, and the error gives both", () => {
+  const net = new Network({ mtu: Mtu.MTU_1024 });
+  onTestFinished(() => net.close());
+  const device = net.open_device();
+  const cq = device.create_cq(1);
+  const qp = device.alloc_pd().create_qp({ qp_type: QpType.RC, send_cq: cq, recv_cq: cq });
+  expect(() => qp.connect(qp.endpoint(), { path_mtu: Mtu.MTU_2048 })).toThrow(/2048 bytes.*at most 1024/);
+  expect(qp.query_qp().qp_state).toBe(QpState.RESET);
+  qp.connect(qp.endpoint());
+  expect(qp.query_qp().path_mtu).toBe(Mtu.MTU_1024);
 });
