@@ -66,7 +66,7 @@ export class Completer {
 
   /** Sends all that is unanswered again, at no cost in retries. */
   resend(): void {
-    this.roundTrip.onResend(false);
+    this.roundTrip.onResend();
     this.flight.goBack();
     this.host.run();
   }
@@ -215,7 +215,7 @@ export class Completer {
     else if (nowUs < this.deadlineUs) {
       qp.context.counters.early_resends++;
       flight.window?.onSilence();
-      this.roundTrip.onResend(true);
+      this.roundTrip.onOverdue(nowUs);
       this.setTimer(nowUs);
     } else if (this.host.peerIsBusy()) {
       this.watch(false);

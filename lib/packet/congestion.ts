@@ -5,6 +5,7 @@ const FIRST_WINDOW = 64;
 const BUFFER_SHARE = 2.5;
 const MIN_PATIENCE_US = 250;
 const FIRST_PATIENCE_US = 100_000;
+const MAX_BACKOFF = 24;
 
 /** How many packets may be unanswered: it grows while they arrive and shrinks when they are lost. */
 export class CongestionWindow {
@@ -43,14 +44,21 @@ export class CongestionWindow {
 export class RoundTrip {
   private smoothedUs = -0.5;
   private spreadUs = 0.5;
-  private backoff = 1;
+  /** How often the patience has been doubled. */
+  private backoff = 0;
+  /** When the last overdue packet went again, if nothing has been answered since. */
+  private resentUs = -Infinity;
   private timing = false;
   private timedPsn = 0;
   private sentUs = 0.5;
 
   get patienceUs(): number {
-    const measured = Math.max(MIN_PATIENCE_US, 2 * this.smoothedUs + 4 * this.spreadUs);
-    return (this.smoothedUs < 0 ? FIRST_PATIENCE_US : measured) * this.backoff;
+    return this.usualUs * (1 << this.backoff);
+  }
+
+  private get usualUs(): number {
+    if (this.smoothedUs < 0) return FIRST_PATIENCE_US;
+    return Math.max(MIN_PATIENCE_US, 2 * this.smoothedUs + 4 * this.spreadUs);
   }
 
   get wantsSample(): boolean {
@@ -65,10 +73,13 @@ export class RoundTrip {
   }
 
   onAnswered(endPsn: number, nowUs: number): void {
+    // An answer right after a resend suggests loss rather than a slower path, though it may be one to an earlier try.
+    if (nowUs - this.resentUs < this.usualUs) this.backoff >>= 1;
+    this.resentUs = -Infinity;
     if (!this.timing || ((endPsn - this.timedPsn) | 0) < 0) return;
     this.timing = false;
     // Until now the backoff had to stand: on a path that has slowed, nothing else would let an answer be timed.
-    this.backoff = 1;
+    this.backoff = 0;
     const sample = nowUs - this.sentUs;
     const first = this.smoothedUs < 0;
     this.spreadUs = first ? sample / 2 : 0.75 * this.spreadUs + 0.25 * Math.abs(sample - this.smoothedUs);
@@ -78,12 +89,16 @@ export class RoundTrip {
   /** The peer says that packets get lost, so it is not that answers are slow. Under steady loss few can be timed. */
   onLoss(): void {
     this.timing = false;
-    this.backoff = 1;
+    this.backoff = 0;
   }
 
   /** An answer to a packet sent twice cannot be timed. */
-  onResend(overdue: boolean): void {
+  onResend(): void {
     this.timing = false;
-    if (overdue && this.backoff < 2 ** 24) this.backoff *= 2;
+  }
+
+  onOverdue(nowUs: number): void {
+    this.resentUs = nowUs;
+    this.backoff = Math.min(this.backoff + 1, MAX_BACKOFF);
   }
 }

@@ -1,6 +1,7 @@
 // When an RC requester sends again and when it gives up, against a scripted responder.
 import { WcStatus } from 'soft-rdma';
 import { describe, expect, test } from 'vitest';
+import { Op } from './codec.js';
 import { MEDIA, SIMULATOR } from './media.js';
 import { ack, psnsOf, script } from './script.js';
 
@@ -85,6 +86,20 @@ describe('timers on virtual time', () => {
     expect(s.completed()).toEqual(['1 RETRY_EXC_ERR']);
     expect(sentUs[1] - sentUs[0]).toBeLessThan(1000);
     expect(sentUs.length).toBeLessThan(20);
+  });
+
+  test('LB-1: when every first try is lost, the wait for a resend does not keep growing', async () => {
+    const s = await script(SIMULATOR, { attr: { timeout: 20 } });
+    await s.post(SEND);
+    await s.say(ack(0));
+    s.net.drop(({ opcode, resend }) => opcode === Op.SEND_ONLY && !resend);
+    for (let psn = 1; psn < 30; psn++) {
+      expect(await s.post(SEND)).toEqual([]);
+      const startUs = s.nowUs();
+      await s.awaitPackets();
+      expect(s.nowUs() - startUs).toBeLessThan(1000);
+      await s.say(ack(psn));
+    }
   });
 
   test('LB-1: on a path slower than the first guess, early resends soon stop', async () => {
