@@ -1,6 +1,18 @@
 import { badArgument } from '../core/errors.js';
-import { address, bytes, object, word } from '../verbs/arguments.js';
+import { address, bytes, fields, isBytes, object, word } from '../verbs/arguments.js';
 import type { RemoteMemory } from '../verbs/work-requests.js';
+
+const NO_OPTIONS = {};
+
+/** A misspelt `offset`, or a bare one, must not come to mean offset 0. */
+export function toOptions<Key extends string>(
+  options: unknown,
+  keys: readonly Key[],
+): Partial<Record<Key, unknown>> {
+  if (options === undefined) return NO_OPTIONS;
+  if (isBytes(options)) throw badArgument('options', options, `an object with any of ${keys.join(', ')}`);
+  return fields('options', options, keys);
+}
 
 export function toBuffer(name: string, value: unknown): Buffer {
   const view = bytes(name, value);

@@ -1,5 +1,6 @@
 import { QpState, QpType } from '../core/constants.js';
 import { badArgument } from '../core/errors.js';
+import { fields } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
 import { Qp } from '../verbs/qp.js';
@@ -47,6 +48,8 @@ export interface ListenQpOptions {
   /** Closes the listener. */
   signal?: AbortSignal;
 }
+
+const ACCEPT_KEYS = ['privateData', 'attr', 'timeout', 'signal'];
 
 /** The bond between your queue pair and a peer's. What they send each other is up to you. */
 export class QpConnection implements AsyncDisposable {
@@ -107,6 +110,7 @@ export class QpRequest {
 
   /** Connects an RC queue pair of the listener's device, in RESET or INIT. Post its first receives before. */
   async accept(qp: Qp, options: AcceptQpOptions = {}): Promise<QpConnection> {
+    fields('options', options, ACCEPT_KEYS);
     const side = sideOf(qp, options, CmKind.REP);
     if (qp.pd.device !== this.#device) throw badArgument('qp', qp, "a queue pair of the listener's device");
     return handshake(qp, options, this.remoteAddress, async () => {
@@ -152,7 +156,10 @@ async function handshake(
  * answers only to UDP port 4791, which is where `open_device({ address })` puts a device.
  */
 export async function connectQp(qp: Qp, options: ConnectQpOptions): Promise<QpConnection> {
-  const place = parseNetworkAddress(options, 1);
+  const place = parseNetworkAddress(
+    fields('options', options, ['host', 'port', 'udpPort', ...ACCEPT_KEYS]),
+    1,
+  );
   const side = sideOf(qp, options, CmKind.REQ);
   const manager = ConnectionManager.of(qp.pd.device);
   return handshake(qp, options, describe(place), async (attempt) => {
@@ -164,7 +171,7 @@ export async function connectQp(qp: Qp, options: ConnectQpOptions): Promise<QpCo
 
 /** Listens for any program that connects with RDMA-CM, and leaves the queue pairs and the protocol to you. */
 export async function listenQp(options: ListenQpOptions): Promise<Listener<QpRequest, NetworkAddress>> {
-  const device = parseDevice(options?.device);
+  const device = parseDevice(fields('options', options, ['device', 'port', 'backlog', 'signal']).device);
   ConnectionManager.of(device);
   const place = parseNetworkAddress({ host: device.address, port: options.port }, 0);
   const backlog = new Backlog<QpRequest>(parseBacklog(options.backlog), (request) => request.reject());

@@ -5,9 +5,10 @@ import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/mr.js';
 import { readOperand } from '../verbs/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
-import { toBuffer, toPayload, toRange, toSignal } from './arguments.js';
+import { toBuffer, toOptions, toPayload, toRange, toSignal } from './arguments.js';
 import { blockPool } from './block-pool.js';
 import { Atomic, Transfer } from './operations.js';
+import { LoopReceiver, MessageReceiver } from './receivers.js';
 import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
 import type { Operand } from './wire.js';
@@ -34,6 +35,9 @@ export interface OffsetOptions {
   offset?: number;
 }
 
+const RECV_KEYS = ['into', 'signal'] as const;
+const READ_KEYS = ['offset', 'length', 'into'] as const;
+const OFFSET_KEYS = ['offset'] as const;
 const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 
 /** Whole messages in both directions, and one-sided access to memory. Operations start in call order. */
@@ -54,7 +58,7 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   /** @internal */
   constructor(session: Session) {
     this.#session = session;
-    this.route = session.wire.qp.route!;
+    this.route = session.route!;
     this.remoteAddress = session.remoteAddress;
     this.privateData = session.privateData!;
     this.device = session.device;
@@ -77,10 +81,11 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   recv(options?: RecvOptions): Promise<Buffer | null> {
     const session = this.#session;
     try {
-      const signal = toSignal(options?.signal);
-      const into = options?.into === undefined ? undefined : toBuffer('into', options.into);
+      const given = toOptions(options, RECV_KEYS);
+      const signal = toSignal(given.signal);
+      const into = given.into === undefined ? undefined : toBuffer('into', given.into);
       const message = into ? undefined : session.inbox.nextInBatch();
-      return message ? Promise.resolve(message) : session.receive(into, signal);
+      return message ? Promise.resolve(message) : session.receive(new MessageReceiver(into, signal));
     } catch (error) {
       return Promise.reject(error);
     }
@@ -95,7 +100,7 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
       next() {
         const value = inbox.nextInBatch();
         if (value) return Promise.resolve({ value, done: false });
-        return session.receive(undefined, undefined).then(toIteratorResult);
+        return session.receive(new LoopReceiver(undefined, undefined));
       },
       [Symbol.asyncIterator]() {
         return this;
@@ -120,8 +125,9 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   /** Reads memory that the peer has exposed. None of its code is called. A read that races a write can tear. */
   async read(remote: RemoteMemory, options?: ReadOptions): Promise<Buffer> {
     const { outbox, wire } = this.#session;
-    const into = options?.into === undefined ? undefined : toBuffer('into', options.into);
-    const range = toRange(remote, options?.offset, options?.length ?? into?.length);
+    const given = toOptions(options, READ_KEYS);
+    const into = given.into === undefined ? undefined : toBuffer('into', given.into);
+    const range = toRange(remote, given.offset, given.length ?? into?.length);
     if (into && into.length < range.length) {
       throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
     }
@@ -133,7 +139,7 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   async write(remote: RemoteMemory, bytes: Bytes | string, options?: OffsetOptions): Promise<void> {
     const { outbox, wire } = this.#session;
     const source = toPayload('bytes', bytes);
-    const range = toRange(remote, options?.offset, source.length);
+    const range = toRange(remote, toOptions(options, OFFSET_KEYS).offset, source.length);
     return outbox.enqueue(new Transfer(wire, 'write', source, range, undefined));
   }
 
@@ -204,13 +210,9 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
     swap?: Operand,
   ): Promise<bigint> {
     const { outbox, wire } = this.#session;
-    const word = toRange(remote, options?.offset, 8);
+    const word = toRange(remote, toOptions(options, OFFSET_KEYS).offset, 8);
     if (word.addr % 8 !== 0)
-      throw new RangeError(`offset ${options?.offset ?? 0} is not at an aligned 8-byte word`);
+      throw new RangeError(`the address ${word.addr} is not that of an aligned 8-byte word`);
     return outbox.enqueue(new Atomic(wire, word, compareAdd, swap));
   }
-}
-
-function toIteratorResult(value: Buffer | null): IteratorResult<Buffer> {
-  return value ? { value, done: false } : { value: undefined, done: true };
 }

@@ -1,10 +1,10 @@
 import Denque from 'denque';
-import { Deferred } from './deferred.js';
 import { Landing } from './landing.js';
 import {
   batchCost,
   Frame,
   MAX_BATCH_BYTES,
+  MAX_GRANTS,
   MAX_SMALL_BYTES,
   positionAfter,
   RECORD_HEADER_BYTES,
@@ -13,6 +13,8 @@ import {
   violation,
   WINDOW_BYTES,
 } from './protocol.js';
+import type { Receiver } from './receivers.js';
+import { Slab } from './slab.js';
 import { Waiters } from './waiters.js';
 import type { Wire } from './wire.js';
 
@@ -20,7 +22,11 @@ import type { Wire } from './wire.js';
 const ENTRY_OVERHEAD_BYTES = 256;
 /** Up to this size a round trip for each message matters more than a Buffer held ready, or one more copy. */
 const MAX_SPARE_BYTES = 16 << 20;
-const NO_BATCH = new DataView(new ArrayBuffer(0));
+/** Up to this size the peer gets a second Buffer, so that it writes the next message while we take in the last. */
+const MAX_OVERLAP_BYTES = 4 << 20;
+/** Up to this size a loop copies faster than a call. */
+const MAX_LOOP_BYTES = 256;
+const NO_BATCH = Slab.withRoom(0);
 
 /** Node's own subclass, which makes a view without the checks and getters of `subarray`. */
 const BufferView: new (buffer: ArrayBufferLike, offset: number, length: number) => Buffer = Reflect.get(
@@ -28,16 +34,11 @@ const BufferView: new (buffer: ArrayBufferLike, offset: number, length: number) 
   Symbol.species,
 );
 
-/** A batch, or one large message. */
+/** A batch in its slab, or one large message. */
 interface Arrival {
-  readonly bytes: Buffer;
+  readonly place: Slab | Landing;
+  readonly start: number;
   readonly length: number;
-  readonly landing: Landing | undefined;
-}
-
-class Receiver extends Deferred<Buffer | null> {
-  into: Buffer | undefined;
-  abortable = false;
 }
 
 /** Everything that a connection receives, and the back-pressure on its peer. */
@@ -52,13 +53,12 @@ export class Inbox {
   private position = 0;
   private creditOwed = 0;
   /** The batch being handed out, from `cursor` to `batchEnd`. */
-  private batch: DataView = NO_BATCH;
-  private batchBuffer: ArrayBufferLike = NO_BATCH.buffer;
-  private batchStart = 0;
+  private batch = NO_BATCH;
   private batchEnd = 0;
   private cursor = 0;
-  private landing: Landing | undefined;
-  /** The receiver whose `into` the landing is. */
+  /** In the order of their grants. */
+  private landings: Landing[] = [];
+  /** The receiver whose `into` the first landing is. */
   private landingFor: Receiver | undefined;
   /** The length of the large message that the peer has asked room for, and of the one that we foresee. */
   private asked = 0;
@@ -81,7 +81,7 @@ export class Inbox {
 
   /** Whether the peer is writing a large message. */
   get midMessage(): boolean {
-    return this.asked > 0 && this.landing !== undefined;
+    return this.asked > 0 && this.landings.length > 0;
   }
 
   get endedCleanly(): boolean {
@@ -96,18 +96,15 @@ export class Inbox {
   nextInBatch(): Buffer | undefined {
     const cursor = this.cursor;
     if (cursor === this.batchEnd) return undefined;
-    const length = this.batch.getUint32(cursor, true);
-    const message = new BufferView(this.batchBuffer, this.batchStart + cursor + RECORD_HEADER_BYTES, length);
+    const length = this.batch.words[cursor >> 2];
+    const message = new BufferView(this.batch.buffer, cursor + RECORD_HEADER_BYTES, length);
     this.cursor = cursor + recordBytes(length);
     this.activity = (this.activity + 1) | 0;
     return message;
   }
 
-  receive(into: Buffer | undefined, signal: AbortSignal | undefined): Promise<Buffer | null> {
-    const receiver = new Receiver();
-    receiver.into = into;
-    receiver.abortable = signal !== undefined;
-    const message = this.receivers.join(receiver, signal);
+  receive<T>(receiver: Receiver<T>): Promise<T> {
+    const message = this.receivers.join(receiver, receiver.signal);
     this.serve();
     return message;
   }
@@ -122,40 +119,42 @@ export class Inbox {
   onBatch(length: number): void {
     this.creditOwed += batchCost(length);
     if (this.ended || this.asked > 0) throw violation('sent a batch out of turn');
-    if (length === 0 || length > MAX_BATCH_BYTES) throw violation(`sent a batch of ${length} bytes`);
+    if (length === 0 || length % 8 !== 0 || length > MAX_BATCH_BYTES)
+      throw violation(`sent a batch of ${length} bytes`);
     if (this.creditOwed > WINDOW_BYTES) throw violation('sent more than its credit');
-    const bytes = Buffer.allocUnsafe(length);
-    this.wire.ring.copy(bytes, 0, this.position, this.position + length);
-    this.position = positionAfter(this.position, length);
-    this.checkRecords(bytes);
-    if (!this.discarding) this.queue({ bytes, length, landing: undefined });
+    const slab = Slab.withRoom(length);
+    const start = slab.used;
+    this.copyBatch(slab, length);
+    this.checkRecords(slab.words, start, start + length);
+    if (!this.discarding) this.queue({ place: slab, start, length });
   }
 
   onAsk(length: number): void {
     if (length === 0 && this.ended) return;
     if (this.ended || this.asked > 0) throw violation('asked for room out of turn');
-    if (length !== 0) this.checkLarge(length);
+    if (length === 0) this.dropLanding();
+    else this.skipToLandingFor(length);
     this.asked = length;
     this.foreseen = 0;
-    if (this.landing && !suits(this.landing.bytes.length, length)) this.dropLanding();
   }
 
   onLanded(length: number): void {
-    const { landing, landingFor } = this;
-    this.checkLarge(length);
-    if (!landing || !suits(landing.mr.length, length))
-      throw violation('wrote a message with no room granted');
+    if (this.asked > 0 && length !== this.asked) throw violation('wrote another message than it announced');
+    this.skipToLandingFor(length);
+    const { landingFor } = this;
+    const landing = this.landings.shift();
+    if (!landing) throw violation('wrote a message with no room granted');
     landing.mr.close();
-    this.landing = this.landingFor = undefined;
+    this.landingFor = undefined;
     this.asked = 0;
     const inRun = !landingFor && length <= MAX_SPARE_BYTES && suits(this.lastCapacity, length);
     this.lastCapacity = landing.mr.length;
     this.foreseen = inRun ? this.lastCapacity : 0;
     if (landingFor) {
       this.countDelivery();
-      this.receivers.shift()!.resolve(landing.handOut(length));
+      this.receivers.shift()!.deliver(landing.handOut(length));
     } else if (this.discarding) landing.release();
-    else this.queue({ bytes: landing.bytes, length, landing });
+    else this.queue({ place: landing, start: 0, length });
   }
 
   /** Hands messages to the callers that wait, and gives the peer the room that this frees. */
@@ -163,7 +162,7 @@ export class Inbox {
     while (!this.receivers.isEmpty() && (this.cursor < this.batchEnd || !this.arrivals.isEmpty())) {
       const receiver = this.receivers.shift()!;
       try {
-        receiver.resolve(this.take(receiver.into));
+        receiver.deliver(this.take(receiver.into));
       } catch (error) {
         receiver.reject(error);
       }
@@ -171,7 +170,7 @@ export class Inbox {
     if (!this.ended) return;
     for (const receiver of this.receivers.takeAll()) {
       if (this.failure) receiver.reject(this.failure);
-      else receiver.resolve(null);
+      else receiver.deliver(null);
     }
   }
 
@@ -180,10 +179,12 @@ export class Inbox {
     const wire = this.wire;
     if (this.ended || this.full || !wire.hasRoom) return;
     if (this.creditOwed >= WINDOW_BYTES / 4) wire.postFrame(Frame.CREDIT, this.takeCredit());
-    if (this.landing || (this.asked === 0 && this.foreseen === 0) || !wire.hasRoom) return;
-    this.landing = this.landingInPlace() ?? new Landing(wire, this.asked || this.foreseen);
-    const { length, addr, rkey } = this.landing.mr;
-    wire.postFrame(Frame.GRANT, length, undefined, addr, rkey);
+    while (this.landings.length < this.landingsWanted() && wire.hasRoom) {
+      const landing = this.landingInPlace() ?? new Landing(wire, this.asked || this.foreseen);
+      const { length, addr, rkey } = landing.mr;
+      this.landings.push(landing);
+      wire.postFrame(Frame.GRANT, length, undefined, addr, rkey);
+    }
   }
 
   /** From now on, drops what arrives. */
@@ -197,26 +198,45 @@ export class Inbox {
     this.ended = true;
     this.failure = failure;
     // After a failure the peer may still be writing, so the region goes with its domain and is not reused.
-    if (!failure) this.dropLanding();
-    this.landing = this.landingFor = undefined;
+    if (!failure) while (this.landings.length > 0) this.dropLanding();
+    this.landings = [];
+    this.landingFor = undefined;
     this.serve();
   }
 
-  private checkLarge(length: number): void {
+  private landingsWanted(): number {
+    if (this.foreseen === 0) return this.asked > 0 ? 1 : 0;
+    return this.foreseen <= MAX_OVERLAP_BYTES && this.arrivals.isEmpty() ? MAX_GRANTS : 1;
+  }
+
+  /** The peer passes over the same grants. */
+  private skipToLandingFor(length: number): void {
     if (length <= MAX_SMALL_BYTES || length > this.maxMessageSize) {
       throw violation(`announced a message of ${length} bytes; maxMessageSize is ${this.maxMessageSize}`);
     }
+    while (this.landings.length > 0 && !suits(this.landings[0].mr.length, length)) this.dropLanding();
   }
 
-  private checkRecords(batch: Buffer): void {
+  private copyBatch(slab: Slab, length: number): void {
+    const { position } = this;
+    const { used, words } = slab;
+    if (length > MAX_LOOP_BYTES) this.wire.ring.copy(slab.bytes, used, position, position + length);
+    else {
+      const { ringWords } = this.wire;
+      for (let at = 0; at < length; at += 4) words[(used + at) >> 2] = ringWords[(position + at) >> 2];
+    }
+    slab.used += length;
+    this.position = positionAfter(position, length);
+  }
+
+  private checkRecords(words: Int32Array, cursor: number, end: number): void {
     const longest = Math.min(MAX_SMALL_BYTES, this.maxMessageSize);
-    let cursor = 0;
-    while (cursor + RECORD_HEADER_BYTES <= batch.length) {
-      const length = batch.readUInt32LE(cursor);
-      if (length > longest) throw violation(`packed a message of ${length} bytes`);
+    while (cursor < end) {
+      const length = words[cursor >> 2];
+      if (length < 0 || length > longest) throw violation(`packed a message of ${length >>> 0} bytes`);
       cursor += recordBytes(length);
     }
-    if (cursor !== batch.length) throw violation('packed a message that overruns its batch');
+    if (cursor !== end) throw violation('packed a message that overruns its batch');
   }
 
   private queue(arrival: Arrival): void {
@@ -237,17 +257,15 @@ export class Inbox {
   /** A message that does not fit `into` stays where it is. */
   private take(into: Buffer | undefined): Buffer {
     if (this.cursor === this.batchEnd) {
-      const { bytes, length, landing } = this.arrivals.peekFront()!;
-      if (landing) return this.takeLarge(landing, length, into);
+      const { place, start, length } = this.arrivals.peekFront()!;
+      if (place instanceof Landing) return this.takeLarge(place, length, into);
       this.dequeue();
-      this.batchBuffer = bytes.buffer;
-      this.batchStart = bytes.byteOffset;
-      this.batch = new DataView(this.batchBuffer, this.batchStart, length);
-      this.cursor = 0;
-      this.batchEnd = length;
+      this.batch = place;
+      this.cursor = start;
+      this.batchEnd = start + length;
     }
     if (!into) return this.nextInBatch()!;
-    const target = roomIn(into, this.batch.getUint32(this.cursor, true));
+    const target = roomIn(into, this.batch.words[this.cursor >> 2]);
     this.nextInBatch()!.copy(target);
     return target;
   }
@@ -267,8 +285,7 @@ export class Inbox {
   private landingInPlace(): Landing | undefined {
     const receiver = this.receivers.peekFront();
     const length = this.asked;
-    if (!receiver?.into || receiver.abortable || length === 0 || receiver.into.length < length)
-      return undefined;
+    if (!receiver?.into || receiver.signal || length === 0 || receiver.into.length < length) return undefined;
     const landing = new Landing(this.wire, length, receiver.into);
     if (this.wire.isLocal && !landing.mr.shared && length <= MAX_SPARE_BYTES) {
       landing.mr.close();
@@ -279,9 +296,9 @@ export class Inbox {
   }
 
   private dropLanding(): void {
-    this.landing?.mr.close();
-    this.landing?.release();
-    this.landing = this.landingFor = undefined;
+    const landing = this.landings.shift();
+    landing?.mr.close();
+    landing?.release();
   }
 }
 

@@ -3,7 +3,7 @@ import { VerbsError } from '../core/errors.js';
 import type { Device } from '../verbs/device.js';
 import { Deferred } from './deferred.js';
 import { DeviceUse } from './devices.js';
-import { toSignal } from './arguments.js';
+import { toOptions, toSignal } from './arguments.js';
 import { Waiters } from './waiters.js';
 
 /** Where a listener can be reached, in the form that `connect` takes. */
@@ -104,7 +104,7 @@ export class Listener<T, Address extends ListenerAddress = ListenerAddress>
 
   /** The next peer. Rejects with `ECANCELED` once the listener is closed. */
   async accept(options?: { signal?: AbortSignal }): Promise<T> {
-    const incoming = await this.#backlog.take(toSignal(options?.signal));
+    const incoming = await this.#backlog.take(toSignal(toOptions(options, ['signal']).signal));
     if (incoming === undefined) throw new VerbsError('ECANCELED', 'the listener is closed');
     return incoming;
   }

@@ -15,10 +15,15 @@ function explain(attempt: string): (cause: NodeJS.ErrnoException) => never {
   };
 }
 
-/** An IP address is not looked up, so that it takes no time on the simulator. */
+/**
+ * An IP address is not looked up, so that it takes no time on the simulator. Of a name's addresses IPv4 comes
+ * first, so that `localhost` reaches a listener on `127.0.0.1` or `0.0.0.0`.
+ */
 export async function resolveHost(host: string): Promise<Gid> {
   const literal = Gid.parse(host);
-  return literal ?? Gid.parse((await lookup(host).catch(explain(`resolve ${host}`))).address)!;
+  return (
+    literal ?? Gid.parse((await lookup(host, { verbatim: false }).catch(explain(`resolve ${host}`))).address)!
+  );
 }
 
 /** The local addresses that `host` stands for: itself, or all that `0.0.0.0` or `::` cover at present. */

@@ -7,6 +7,7 @@ import { LargeSend, type Operation, SmallSend, Step } from './operations.js';
 import {
   batchCost,
   Frame,
+  MAX_GRANTS,
   MAX_SMALL_BYTES,
   MIN_BATCH_COST,
   positionAfter,
@@ -60,7 +61,7 @@ export class Outbox {
   /** Messages since the turn began, or the caller paused. */
   private burst = 0;
   private loneUs = 0.5;
-  private grant: RemoteMemory | undefined;
+  private readonly grants: RemoteMemory[] = [];
   private yielding = false;
   private stopped = false;
   /** Why nothing more is taken. */
@@ -71,7 +72,7 @@ export class Outbox {
     readonly inbox: Inbox,
   ) {
     this.words = new Uint32Array(wire.staging.buffer, wire.staging.byteOffset, wire.staging.length / 4);
-    this.grantTimer = new Alarm(wire.runtime, () => this.returnGrant());
+    this.grantTimer = new Alarm(wire.runtime, () => this.returnGrants());
   }
 
   /** Whether an operation waits for the peer. */
@@ -97,6 +98,7 @@ export class Outbox {
   }
 
   open(hello: RemoteMemory): void {
+    if (hello.length === 0) throw violation('takes no messages');
     this.ringAddr = hello.addr;
     this.ringKey = hello.rkey;
     this.maxMessageSize = hello.length;
@@ -145,13 +147,15 @@ export class Outbox {
   }
 
   takeGrant(messageBytes: number): RemoteMemory | undefined {
-    const grant = this.grant;
-    this.grant = undefined;
-    return grant && suits(grant.length, messageBytes) ? grant : undefined;
+    let grant;
+    do grant = this.grants.shift();
+    while (grant && !suits(grant.length, messageBytes));
+    return grant;
   }
 
   onGrant(grant: RemoteMemory): void {
-    this.grant = grant;
+    // One more than the peer keeps, since its answer to an ASK can follow the grants that the ASK crossed.
+    if (this.grants.push(grant) > MAX_GRANTS + 1) throw violation('granted room that nobody asked for');
     if (!this.grantTimer.running) this.grantTimer.start(KEEP_GRANT_US);
   }
 
@@ -249,11 +253,9 @@ export class Outbox {
   }
 
   /** An idle connection should not tie up a large Buffer at the peer. */
-  private returnGrant(): void {
-    if (this.grant === undefined) return;
-    if (this.waiting.isEmpty() && this.wire.hasRoom) {
-      this.grant = undefined;
+  private returnGrants(): void {
+    while (this.waiting.isEmpty() && this.wire.hasRoom && this.grants.shift())
       this.wire.postFrame(Frame.ASK, 0);
-    } else this.grantTimer.start(KEEP_GRANT_US);
+    if (this.grants.length > 0) this.grantTimer.start(KEEP_GRANT_US);
   }
 }

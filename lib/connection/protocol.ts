@@ -6,7 +6,8 @@
  * comes back in the immediate data of batches going the other way, or in a CREDIT frame.
  *
  * A large message is written straight into the Buffer that the receiver will hand out: ASK, GRANT, the
- * WRITEs, LANDED. In a run of large messages the receiver grants the next Buffer without being asked.
+ * WRITEs, LANDED. In a run of large messages the receiver grants the next Buffers without being asked. Both
+ * sides go through the grants in order, and pass over those that do not suit the message.
  */
 import { VerbsError } from '../core/errors.js';
 import type { RemoteMemory } from '../verbs/work-requests.js';
@@ -20,6 +21,8 @@ export const MAX_BATCH_BYTES = RECORD_HEADER_BYTES + MAX_SMALL_BYTES;
 export const RING_BYTES = WINDOW_BYTES + MAX_BATCH_BYTES;
 /** Every batch uses a receive, so this bounds the receives in use as well. */
 export const MIN_BATCH_COST = 4096;
+/** How many Buffers a receiver grants at a time. */
+export const MAX_GRANTS = 2;
 export const MAX_PRIVATE_DATA_BYTES = 512;
 
 export function recordBytes(messageBytes: number): number {
@@ -45,7 +48,7 @@ export const Frame = {
   HELLO: 0x31_6d_72_73,
   /** Returns `length` bytes of credit. */
   CREDIT: 1,
-  /** Asks for room for a message of `length` bytes. Length 0 only gives back an unused grant. */
+  /** Asks for room for a message of `length` bytes. Length 0 only gives back the oldest grant. */
   ASK: 2,
   /** Memory for one large message. */
   GRANT: 3,
@@ -62,23 +65,23 @@ export const Frame = {
 
 export const FRAME_BYTES = 20;
 
-export function writeFrame(into: Buffer, kind: number, length: number, addr: number, rkey: number): void {
-  into.writeUInt32LE(kind, 0);
-  into.writeUInt32LE(length, 4);
-  into.writeDoubleLE(addr, 8);
-  into.writeUInt32LE(rkey, 16);
+export function writeFrame(into: DataView, kind: number, length: number, addr: number, rkey: number): void {
+  into.setUint32(0, kind, true);
+  into.setUint32(4, length, true);
+  into.setFloat64(8, addr, true);
+  into.setUint32(16, rkey, true);
 }
 
-export function readFrame(from: Buffer, offset: number): RemoteMemory & { kind: number } {
-  const addr = from.readDoubleLE(offset + 8);
+export function readFrame(from: DataView, offset: number): RemoteMemory & { kind: number } {
+  const addr = from.getFloat64(offset + 8, true);
   if (!Number.isInteger(addr) || addr < 0 || addr > Number.MAX_SAFE_INTEGER - 2 ** 32) {
     throw violation(`gave the address ${addr}`);
   }
   return {
-    kind: from.readUInt32LE(offset),
-    length: from.readUInt32LE(offset + 4),
+    kind: from.getUint32(offset, true),
+    length: from.getUint32(offset + 4, true),
     addr,
-    rkey: from.readUInt32LE(offset + 16),
+    rkey: from.getUint32(offset + 16, true),
   };
 }
 

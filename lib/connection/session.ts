@@ -1,5 +1,5 @@
 import type { WorkCompletion } from '../core/completion.js';
-import { WcOpcode, WcStatus } from '../core/constants.js';
+import { type Route, WcOpcode, WcStatus } from '../core/constants.js';
 import { VerbsError } from '../core/errors.js';
 import type { Device } from '../verbs/device.js';
 import { Alarm } from './alarm.js';
@@ -12,6 +12,7 @@ import type { Settings } from './options.js';
 import { Outbox } from './outbox.js';
 import { pollOnWork } from './poller.js';
 import { Frame, FRAME_BYTES, readFrame, violation } from './protocol.js';
+import type { Receiver } from './receivers.js';
 import type { Rendezvous } from './rendezvous.js';
 import { Wire, type WrId } from './wire.js';
 
@@ -28,6 +29,8 @@ export class Session {
   readonly opened = Deferred.optional();
   readonly closed = Deferred.optional();
   remoteAddress = '';
+  /** Kept here, since the queue pair forgets it when it closes. */
+  route: Route | undefined;
   privateData: Buffer | undefined;
   private readonly use: DeviceUse;
   private rendezvous: Rendezvous | undefined;
@@ -76,8 +79,8 @@ export class Session {
     if (!this.finished) this.use.keepProcessAlive(on);
   }
 
-  receive(into: Buffer | undefined, signal: AbortSignal | undefined): Promise<Buffer | null> {
-    const message = this.inbox.receive(into, signal);
+  receive<T>(receiver: Receiver<T>): Promise<T> {
+    const message = this.inbox.receive(receiver);
     try {
       this.inbox.reply();
     } catch (error) {
@@ -200,8 +203,9 @@ export class Session {
         'did not greet as this version of soft-rdma does; listenQp and connectQp suit any peer',
       );
     }
-    this.outbox.open(readFrame(wire.memory, offset));
+    this.outbox.open(readFrame(wire.view, offset));
     this.privateData = Buffer.from(wire.memory.subarray(offset + FRAME_BYTES, offset + length));
+    this.route = wire.qp.route;
     if (!this.greeted) this.greet();
     // On this host the rendezvous reports a death at once.
     if (!wire.isLocal && settings.keepAlive > 0) {
@@ -212,7 +216,7 @@ export class Session {
   }
 
   private onFrame(offset: number): void {
-    const frame = readFrame(this.wire.memory, offset);
+    const frame = readFrame(this.wire.view, offset);
     switch (frame.kind) {
       case Frame.CREDIT:
         return this.outbox.onCredit(frame.length);

@@ -1,6 +1,7 @@
 import { Duplex } from 'node:stream';
 import { Marker } from './operations.js';
 import { Frame } from './protocol.js';
+import { MessageReceiver } from './receivers.js';
 import type { Session } from './session.js';
 
 type Callback = (error?: Error | null) => void;
@@ -17,10 +18,19 @@ export class ConnectionStream extends Duplex {
     super({ allowHalfOpen: true });
     this.#session = session;
     this.remoteAddress = session.remoteAddress;
-    session.closed.promise.catch((error: Error) => {
-      // After the peer's end all can still be read, and only a write has reason to fail.
-      if (!session.inbox.endedCleanly) this.destroy(error);
-    });
+    session.closed.promise.then(
+      () => this.#endWithReading(),
+      (error: Error) => {
+        // After the peer's end all can still be read, and only a write has reason to fail.
+        if (!session.inbox.endedCleanly) this.destroy(error);
+      },
+    );
+  }
+
+  /** With the connection gone there is no half to keep open. A pool of sockets needs the `'close'`. */
+  #endWithReading(): void {
+    this.allowHalfOpen = false;
+    if (this.readableEnded) this.end();
   }
 
   /** Emits `'timeout'` once nothing has been read or written for `ms`. 0 turns that off. */
@@ -59,7 +69,7 @@ export class ConnectionStream extends Duplex {
   }
 
   #pull(): void {
-    this.#session.receive(undefined, undefined).then(
+    this.#session.receive(new MessageReceiver(undefined, undefined)).then(
       (message) => {
         if (this.destroyed) return;
         this.#idleTimer?.refresh();

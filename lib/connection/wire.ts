@@ -54,14 +54,14 @@ const MEMORY_BYTES = SCRATCH + SEND_DEPTH * SCRATCH_BYTES;
 // Requests are copied as they are posted, so every connection of a thread can fill in the same ones.
 const sge: Sge = { addr: 0, length: 0, lkey: 0 };
 const oneSge = [sge];
-const frame = Buffer.alloc(FRAME_BYTES);
-const oneFrame = [frame];
+const frame = new DataView(new ArrayBuffer(FRAME_BYTES));
+const oneFrame = [new Uint8Array(frame.buffer)];
 const receive = { wr_id: 0, sg_list: oneSge };
 const request = {
   wr_id: undefined as WrId,
   opcode: WrOpcode.SEND,
   send_flags: 0,
-  sg_list: oneSge as (Sge | Buffer)[],
+  sg_list: oneSge as (Sge | Uint8Array)[],
   remote_addr: 0,
   rkey: 0,
   imm_data: 0,
@@ -76,8 +76,11 @@ export class Wire {
   readonly cq: Cq<WrId>;
   readonly qp: Qp;
   readonly memory = alloc(MEMORY_BYTES);
+  /** `memory`, for reading frames. */
+  readonly view = new DataView(this.memory.buffer);
   /** Where the peer's batches arrive. */
   readonly ring = this.memory.subarray(RING, RING + RING_BYTES);
+  readonly ringWords = new Int32Array(this.memory.buffer, RING, RING_BYTES / 4);
   /** Where our batches are packed, each at the place that it will have in the peer's ring. */
   readonly staging = this.memory.subarray(STAGING, STAGING + RING_BYTES);
   private readonly mr: Mr;
@@ -142,9 +145,9 @@ export class Wire {
   }
 
   postHello(maxMessageSize: number, privateData: Uint8Array): void {
-    const hello = this.memory.subarray(HELLO_OUT);
+    const hello = new DataView(this.memory.buffer, HELLO_OUT);
     writeFrame(hello, Frame.HELLO, maxMessageSize, this.ringMr.addr, this.ringMr.rkey);
-    hello.set(privateData, FRAME_BYTES);
+    this.memory.set(privateData, HELLO_OUT + FRAME_BYTES);
     this.gather(this.mr, HELLO_OUT, FRAME_BYTES + privateData.length);
     this.post(WrOpcode.SEND, 0, 0, 0, undefined);
   }

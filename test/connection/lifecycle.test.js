@@ -369,26 +369,3 @@ describe('on the network', () => {
     await pair({ host: localAddress, port: 1 });
   });
 });
-
-test.each([
-  [undefined, /options is undefined/],
-  [{}, /either a path, or a host and a port/],
-  [{ path: 'a', port: 1 }, /either a path/],
-  [{ path: '' }, /path is ''/],
-  [{ port: 1 }, /host is undefined/],
-  [{ host: '127.0.0.1', port: 65536 }, /port is 65536/],
-  [{ path: 'a', highWaterMark: 'lots' }, /highWaterMark is 'lots'/],
-  [{ path: 'a', maxMessageSize: '3GiB' }, /maxMessageSize is 3221225472/],
-  [{ path: 'a', timeout: NaN }, /timeout is NaN/],
-  [{ path: 'a', privateData: Buffer.alloc(513) }, /at most 512/],
-  [{ path: 'a', device: {} }, /device is {}/],
-  [{ path: 'a', signal: true }, /signal is true/],
-  [{ path: 'a', keepalive: 5 }, /no key "keepalive"/],
-])('bad options are refused (%#)', async (options, message) => {
-  for (const call of [connect, listen]) {
-    expect(await failureOf(call(options))).toMatchObject({
-      code: 'EINVAL',
-      message: expect.stringMatching(message),
-    });
-  }
-});

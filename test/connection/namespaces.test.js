@@ -1,8 +1,9 @@
 // A process in a network namespace of its own stands in for a container.
+import { writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { succeed } from '../cli/program.js';
 import { exchange, recvJson, sendJson } from './behaviours.js';
-import { connected, PLACES, runScript, startPeer } from './support.js';
+import { connected, PLACES, runScript, socketPath, startPeer } from './support.js';
 
 const UNSHARE = ['unshare', process.getuid() === 0 ? '-n' : '-rn'];
 
@@ -16,6 +17,18 @@ test('a path joins two network namespaces, with the same shared memory', async (
   await owner.send('look');
   expect(await owner.recv()).toEqual(mapped);
   expect(owner.route).toBe('host');
+});
+
+test('a name with addresses of both families reaches a listener on IPv4', async () => {
+  const hosts = socketPath();
+  writeFileSync(hosts, '::1 localhost\n127.0.0.1 localhost\n');
+  const setUp = `ip link set lo up && mount --bind ${hosts} /etc/hosts && exec "$@"`;
+  const script = `
+    await listen({ host: '127.0.0.1', port: 7471 });
+    console.log((await connect({ host: 'localhost', port: 7471 })).remoteAddress);
+    process.exit();`;
+  const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, '-m', 'sh', '-c', setUp, 'sh']));
+  expect(output).toBe('127.0.0.1\n');
 });
 
 test('a wildcard listens on every address', async () => {

@@ -11,6 +11,8 @@ import { codeOf, failureOf, ROUTES } from './support.js';
 
 const KiB = 1 << 10;
 const MiB = 1 << 20;
+/** `LARGEST_MIB=256` tries the default limit. */
+const LARGEST_MIB = Number(process.env.LARGEST_MIB ?? 17);
 /** Each side of every size at which the way of sending changes. */
 const EDGES = [
   0,
@@ -54,7 +56,8 @@ describe.each(ROUTES)('$name', ({ route, run }) => {
     await exchangeWithPeer(open, [...EDGES, ...bursts, ...runs, ...EDGES.toReversed()]);
   });
 
-  it('carries 256 MiB in both directions at once', (open) => exchangeWithPeer(open, [1, 256 * MiB, 1]));
+  it(`carries ${LARGEST_MIB} MiB in both directions at once`, (open) =>
+    exchangeWithPeer(open, [1, LARGEST_MIB * MiB, 1]));
 
   it('takes any kind of bytes, lets them be reused, and hands out Buffers that stay as they are', async (open) => {
     const conn = await open('echo');

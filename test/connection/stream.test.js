@@ -83,6 +83,18 @@ test('a reader that leaves stops its writer', async () => {
   expect(await codeOf(pipeline(Readable.from(endless()), near))).toBe('EPIPE');
 });
 
+test('a stream closes once the peer has closed and all is read, so that a pool lets go of it', async () => {
+  const [near, far] = await streams();
+  far.write('last words', () => far.destroy());
+  const chunks = [];
+  await once(
+    near.on('data', (chunk) => chunks.push(chunk)),
+    'close',
+  );
+  expect(chunks.join()).toBe('last words');
+  expect(near.errored).toBeNull();
+});
+
 test('setTimeout tells of idleness', async () => {
   const [near] = await streams();
   await once(near.setTimeout(5), 'timeout');

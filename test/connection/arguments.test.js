@@ -1,0 +1,65 @@
+import { Access, connect, connectQp, listen, listenQp } from 'soft-rdma';
+import { expect, test } from 'vitest';
+import { codeOf, connected, failureOf, listening, pair, PLACES } from './support.js';
+
+test.each([
+  [undefined, /options is undefined/],
+  [{}, /either a path, or a host and a port/],
+  [{ path: 'a', port: 1 }, /either a path/],
+  [{ path: '' }, /path is ''/],
+  [{ port: 1 }, /host is undefined/],
+  [{ host: '127.0.0.1', port: 65536 }, /port is 65536/],
+  [{ path: 'a', highWaterMark: 'lots' }, /highWaterMark is 'lots'/],
+  [{ path: 'a', maxMessageSize: '3GiB' }, /maxMessageSize is 3221225472/],
+  [{ path: 'a', timeout: NaN }, /timeout is NaN/],
+  [{ path: 'a', privateData: Buffer.alloc(513) }, /at most 512/],
+  [{ path: 'a', device: {} }, /device is {}/],
+  [{ path: 'a', signal: true }, /signal is true/],
+  [{ path: 'a', keepalive: 5 }, /no key "keepalive"/],
+])('bad options are refused (%#)', async (options, message) => {
+  for (const call of [connect, listen]) {
+    expect(await failureOf(call(options))).toMatchObject({
+      code: 'EINVAL',
+      message: expect.stringMatching(message),
+    });
+  }
+});
+
+test('options in the wrong form are refused, and not taken for the defaults', async () => {
+  const [caller, callee] = await pair(PLACES.path());
+  const memory = Buffer.alloc(16);
+  const remote = callee
+    .expose(memory, Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC)
+    .remote();
+  const listener = await listening(PLACES.udp());
+  const { device } = await connected(listener.address());
+  const calls = [
+    caller.write(remote, 'x', 8),
+    caller.write(remote, 'x', { ofset: 8 }),
+    caller.fetchAdd(remote, 1n, 8),
+    caller.compareSwap(remote, 0n, 1n, null),
+    caller.read(remote, Buffer.alloc(8)),
+    caller.recv(Buffer.alloc(8)),
+    caller.recv({ timeout: 5 }),
+    listener.accept({ timeout: 5 }),
+    listenQp({ device, port: 1, host: '127.0.0.1' }),
+    connectQp(undefined, undefined),
+  ];
+  expect(await Promise.all(calls.map(codeOf))).toEqual(calls.map(() => 'EINVAL'));
+  expect(await caller.read(remote)).toEqual(Buffer.alloc(16));
+});
+
+test('to transfer the buffer of one small message takes no other away', async () => {
+  const [caller, callee] = await pair(PLACES.path());
+  for (let count = 0; count < 500; count++) await caller.send(Buffer.alloc(100, count));
+  for (let count = 0; count < 500; count++) {
+    const message = await callee.recv();
+    expect(message[99]).toBe(count & 0xff);
+    try {
+      new MessageChannel().port1.postMessage(message, [message.buffer]);
+    } catch (error) {
+      // Node 20 copies what cannot be transferred, and later versions refuse.
+      expect(error.name).toBe('DataCloneError');
+    }
+  }
+});
