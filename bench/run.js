@@ -8,10 +8,11 @@ import { reportWriter } from './report/docs.js';
 import { renderMachine, renderNotes, renderTable } from './report/tables.js';
 import { connections } from './sections/connections.js';
 import { copy } from './sections/copy.js';
+import { footprint } from './sections/footprint.js';
 import { sweep } from './sections/sweep.js';
 import { table } from './sections/table.js';
 
-const SECTIONS = { table, connections, copy, sweep };
+const SECTIONS = { table, connections, footprint, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 

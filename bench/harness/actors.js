@@ -41,11 +41,11 @@ function actorOn(target, send, end) {
 }
 
 /** Node's own flags are handed on, so `node --cpu-prof bench/run.js` profiles every process. */
-export function startProcess(job, cpu, node = process.execPath) {
+export function startProcess(job, cpu, node = process.execPath, limitMs = TIME_LIMIT_MS) {
   const flags = new Set([...process.execArgv, '--expose-gc']);
   const child = spawnPinned(cpu, node, [...flags, ENTRY, jobUrl(job)], {
     stdio: ['ignore', 2, 2, 'ipc'],
-    timeout: TIME_LIMIT_MS,
+    timeout: limitMs,
     killSignal: 'SIGKILL',
   });
   return actorOn(
@@ -57,7 +57,12 @@ export function startProcess(job, cpu, node = process.execPath) {
 
 export function startThread(job, cpu) {
   const worker = new Worker(ENTRY, { argv: [jobUrl(job), cpu] });
-  return actorOn(worker, worker.postMessage.bind(worker), () => worker.terminate());
+  const send = (message) =>
+    worker.postMessage(
+      message,
+      message.args.filter((arg) => arg instanceof MessagePort),
+    );
+  return actorOn(worker, send, () => worker.terminate());
 }
 
 /** Calls a job's `measure` in a process of its own. */

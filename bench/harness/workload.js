@@ -1,5 +1,8 @@
 // What every contender shares: sizes, queue depths and contents.
 import { createHash } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import bytes from 'bytes';
 
 export const KiB = 2 ** 10;
@@ -25,6 +28,16 @@ export function depthFor(size) {
 /** How many requests go in one call. */
 export function listFor(size) {
   return Math.min(32, depthFor(size) / 4);
+}
+
+/** Gives `use` a name for a socket file, and removes the file afterwards. */
+export async function withSocketPath(use) {
+  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-'));
+  try {
+    return await use(join(folder, 'bench.sock'));
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
 }
 
 const pattern = () => createHash('shake128', { outputLength: PATTERN_BYTES }).digest();

@@ -1,11 +1,8 @@
 // One kind of traffic through `listen` and `connect`, awaited as a plain program would. The listener is a child.
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { Access, alloc, connect, listen } from 'soft-rdma';
 import { startProcess } from '../harness/actors.js';
 import { rateOf } from '../harness/timing.js';
-import { checkPattern, fillPattern } from '../harness/workload.js';
+import { checkPattern, fillPattern, withSocketPath } from '../harness/workload.js';
 
 const RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 const EMPTY = Buffer.alloc(0);
@@ -78,16 +75,16 @@ function connectRate(address, { timing }) {
   return rateOf(cycles, timing);
 }
 
-export async function measure(spec) {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-'));
+async function measureAt(path, spec) {
   const peer = startProcess('connection', spec.cpus[1]);
   try {
-    const address = await peer.call('open', spec, join(folder, 'bench.sock'));
+    const address = await peer.call('open', spec, path);
     const rate = await (spec.op === 'connect' ? connectRate : trafficRate)(address, spec);
     await peer.call('check');
     return { rate };
   } finally {
     await peer.stop();
-    rmSync(folder, { recursive: true });
   }
 }
+
+export const measure = (spec) => withSocketPath((path) => measureAt(path, spec));

@@ -1,24 +1,55 @@
 // `await send` and `for await` on one host, beside what a Node program would otherwise use.
 import { runJob } from '../harness/actors.js';
-import { onBothCores, summarize, verdict, versusTable } from '../harness/compare.js';
+import { compare, verdict, versusTable } from '../harness/compare.js';
 import { MiB } from '../harness/workload.js';
+import { MESSENGERS } from '../jobs/messengers.js';
 
 async function measure(row, context) {
-  context.progress(row.id);
-  const without = context.has('zeromq') ? [] : ['zeromq'];
-  const spec = { size: row.size, latency: row.unit === 'µs', without, rounds: context.rounds };
+  const ways = Object.keys(MESSENGERS).filter((way) => context.has(MESSENGERS[way].needs));
+  const [ours, ...peers] = ways.map((way) => ({
+    name: way,
+    run: (placed) => runJob('messaging', { way, size: row.size, ...row.pace }, placed),
+  }));
   // Workers and zeromq's I/O threads need a second core, so every contender gets both.
-  const results = await runJob('messaging', spec, onBothCores(context));
-  const entry = ({ name, samples }) => ({ name, ...summarize(samples) });
-  const ours = results.find((result) => result.ours && result.peer === 'process');
-  const peers = results.filter((result) => !result.ours && (row.threadsCount || result.peer === 'process'));
-  return { ...verdict(row, entry(ours), peers.map(entry)), all: results.map(entry) };
+  const result = await compare({ ...row, ours, peers, sharesCores: true }, context);
+  const entries = [result.ours, result.peer, ...result.others];
+  const all = ways.map((way) => entries.find(({ name }) => name === way));
+  const rivals = all.filter(
+    ({ name }) => !MESSENGERS[name].ours && row.beside.includes(MESSENGERS[name].peer),
+  );
+  return { ...result, ...verdict(row, result.ours, rivals), all };
 }
 
+const ANY = ['thread', 'process'];
+
 const ROWS = [
-  { id: 'message-rate', work: '64 B message rate', size: 64, unit: 'M/s', goal: 5, threadsCount: true },
-  { id: 'message-latency', work: '64 B latency', size: 64, unit: 'µs', goal: 0.1, threadsCount: true },
-  { id: 'message-bandwidth', work: '1 MiB bandwidth', size: MiB, unit: 'GB/s', goal: 2 },
+  {
+    id: 'message-rate',
+    work: '64 B message rate',
+    size: 64,
+    unit: 'M/s',
+    goal: 5,
+    beside: ANY,
+    pace: { group: 4096, window: 4 },
+  },
+  {
+    id: 'message-latency',
+    work: '64 B latency',
+    size: 64,
+    unit: 'µs',
+    goal: 0.1,
+    beside: ANY,
+    pace: { group: 1, window: 1, latency: true },
+  },
+  {
+    id: 'message-bandwidth',
+    work: '1 MiB bandwidth',
+    size: MiB,
+    unit: 'GB/s',
+    goal: 2,
+    beside: ['process'],
+    pace: { group: 4, window: 4 },
+  },
 ].map((row) => ({ ...row, measure, needs: ['two cores'] }));
 
 export async function* connections(context) {

@@ -2,7 +2,6 @@
 // `onBytes` with whatever it receives. `send` returns a promise when the sender has to wait.
 import { once } from 'node:events';
 import net from 'node:net';
-import { parentPort } from 'node:worker_threads';
 import { connect, listen } from 'soft-rdma';
 
 function connectionSide(conn, onBytes) {
@@ -22,12 +21,12 @@ const softRdma = {
 
 function portSide(port, onBytes) {
   port.on('message', (bytes) => onBytes(Buffer.from(bytes.buffer)));
-  return { send: (bytes) => port.postMessage(bytes, []), close() {} };
+  return { send: (bytes) => port.postMessage(bytes, []), close: () => port.close() };
 }
 
 const postMessage = {
-  listen: async (_, onBytes) => ({ address: {}, side: portSide(parentPort, onBytes) }),
-  connect: async (_, onBytes, worker) => portSide(worker, onBytes),
+  listen: async (_, onBytes, port) => ({ address: {}, side: portSide(port, onBytes) }),
+  connect: async (_, onBytes, port) => portSide(port, onBytes),
 };
 
 /** A socket is spared the work of framing: its receiver reads chunks as they come, and never joins them. */
@@ -74,11 +73,11 @@ const zeromq = {
 };
 
 /** `peer` says what the other side runs in. */
-export const CONTENDERS = [
-  { name: 'soft-rdma', ours: true, peer: 'process', ...softRdma },
-  { name: 'soft-rdma, to a Worker', ours: true, peer: 'thread', ...softRdma },
-  { name: 'postMessage', peer: 'thread', ...postMessage },
-  { name: 'Unix socket', peer: 'process', ...sockets((path) => ({ path })) },
-  { name: 'TCP', peer: 'process', ...sockets(() => ({ host: '127.0.0.1', port: 0 })) },
-  { name: 'zeromq', peer: 'process', ...zeromq },
-];
+export const MESSENGERS = {
+  'soft-rdma': { ours: true, peer: 'process', ...softRdma },
+  'soft-rdma, to a Worker': { ours: true, peer: 'thread', ...softRdma },
+  postMessage: { peer: 'thread', ...postMessage },
+  'Unix socket': { peer: 'process', ...sockets((path) => ({ path })) },
+  TCP: { peer: 'process', ...sockets(() => ({ host: '127.0.0.1', port: 0 })) },
+  zeromq: { peer: 'process', needs: 'zeromq', ...zeromq },
+};
