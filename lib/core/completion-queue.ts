@@ -1,6 +1,6 @@
 import { Row, type Burst } from './burst.js';
 import type { WorkCompletion } from './completion.js';
-import { WcFlags } from './constants.js';
+import { WcFlags, WcOpcode, WcStatus } from './constants.js';
 import { rows as sharedRows } from './copy-queue.js';
 import { native } from './native.js';
 import { slotsFor } from './receive-ring.js';
@@ -98,8 +98,8 @@ function readUnusual(
 function blankCompletion(): WorkCompletion<unknown> {
   return {
     wr_id: undefined,
-    status: 0,
-    opcode: 0,
+    status: WcStatus.SUCCESS,
+    opcode: WcOpcode.SEND,
     byte_len: 0,
     qp_num: 0,
     wc_flags: 0,
@@ -217,8 +217,10 @@ export class CompletionQueue {
       let wc = filled < array.length ? array[filled] : undefined;
       if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
       wc.wr_id = id;
+      /* oxlint-disable typescript/no-unsafe-enum-assignment -- `push` packed them from these enums */
       wc.status = summary & 0xff;
       wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+      /* oxlint-enable typescript/no-unsafe-enum-assignment */
       wc.byte_len = byteLen;
       wc.qp_num = qpNum;
       wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;

@@ -23,10 +23,8 @@ export interface AtomicOperands {
   swapHigh: number;
 }
 
-const enum Cell {
-  /** Past this the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
-  RING_AT = 768,
-}
+/** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
+const RING_AT = 768;
 
 const enum Header {
   USED,
@@ -57,7 +55,7 @@ class CopyQueue {
   }
 
   begin(): void {
-    if (this.used > Cell.RING_AT) this.flush();
+    if (this.used > RING_AT) this.flush();
     this.cursor = this.used + 1;
   }
 

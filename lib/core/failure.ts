@@ -17,27 +17,27 @@ const { REM_INV_REQ_ERR, REM_ACCESS_ERR, REM_OP_ERR, RETRY_EXC_ERR } = WcStatus;
 const { LOC_LEN_ERR, LOC_PROT_ERR, LOC_ACCESS_ERR, LOC_QP_OP_ERR, MW_BIND_ERR } = WcStatus;
 const { QP_ACCESS_ERR, QP_REQ_ERR } = EventType;
 
-function fault(requester: WcStatus, receive: WcStatus, event: EventType, drop?: DropCause): Fault {
+function reportedAs(requester: WcStatus, receive: WcStatus, event: EventType, drop?: DropCause): Fault {
   return { requester, receive, event, drop };
 }
 
 export const FAULTS = {
   /** E-6, U-3 */
-  tooLong: fault(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_too_long'),
+  tooLong: reportedAs(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_too_long'),
   /** E-7, U-4 */
-  badReceive: fault(REM_OP_ERR, LOC_PROT_ERR, QP_ACCESS_ERR),
+  badReceive: reportedAs(REM_OP_ERR, LOC_PROT_ERR, QP_ACCESS_ERR),
   /** E-8, E-9, U-5 */
-  badKey: fault(REM_ACCESS_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR, 'drop_access'),
+  badKey: reportedAs(REM_ACCESS_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR, 'drop_access'),
   /** E-10, U-5 */
-  notAllowed: fault(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_access'),
+  notAllowed: reportedAs(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_access'),
   /** E-10, U-6 */
-  badOpcode: fault(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_sequence'),
+  badOpcode: reportedAs(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_sequence'),
   /** E-11 */
-  badFetch: fault(REM_INV_REQ_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR),
+  badFetch: reportedAs(REM_INV_REQ_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR),
   /** E-12 */
-  badSize: fault(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_malformed'),
+  badSize: reportedAs(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_malformed'),
   /** E-13 */
-  badInvalidate: fault(RETRY_EXC_ERR, MW_BIND_ERR, QP_ACCESS_ERR),
+  badInvalidate: reportedAs(RETRY_EXC_ERR, MW_BIND_ERR, QP_ACCESS_ERR),
 } as const;
 
 /** Why a request cannot go on. With a `fault` the responder found it; otherwise the requester did. */

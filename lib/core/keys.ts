@@ -7,6 +7,8 @@ export const enum KeyLayout {
   TAG_MASK = 0xff,
 }
 
+const SLOTS: number = KeyLayout.SLOTS;
+
 /** Finds grants by key (MR-2). */
 export class KeyTable {
   private grants: (Grant | undefined)[] = [];
@@ -69,7 +71,7 @@ export class KeyIssuer {
 
   issue(grant: Grant): void {
     const { free, runtime } = this;
-    while (free.length < 256 && this.slots < KeyLayout.SLOTS) this.addSlot();
+    while (free.length < 256 && this.slots < SLOTS) this.addSlot();
     const pick = runtime.random32() % free.length;
     const slot = free[pick];
     free[pick] = free[free.length - 1];

@@ -14,6 +14,7 @@ export const enum RingWord {
 }
 
 const rows = sharedRows;
+const REACH: number = Row.REACH;
 
 /** The power of two that holds this many. */
 export function slotsFor(depth: number): number {
@@ -130,7 +131,7 @@ export class ReceiveRing {
         break;
       const low = address < start ? address : start;
       const high = address + length > end ? address + length : end;
-      if (!(high - low <= Row.REACH)) break;
+      if (!(high - low <= REACH)) break;
       start = low;
       end = high;
       rows[row + Row.REMOTE] = address;

@@ -92,7 +92,7 @@ export function appendList(
   ) {
     const grant = keys.find(range.key);
     if (grant === undefined || !grant.permits(range, pd, rights)) {
-      const use = fault ? 'receive' : rights === Right.GATHER ? 'gather' : 'scatter';
+      const use = fault ? 'receive' : rights & Access.LOCAL_WRITE ? 'scatter' : 'gather';
       return keyFailure(keys, grant, range, pd, rights, use, fault);
     }
     if (before >= range.length) before -= range.length;

@@ -8,7 +8,7 @@ const LINKTYPE_RAW = 101;
 const dropped = new FinalizationRegistry(closeSync);
 
 function captureError(file: string, error: unknown): VerbsError {
-  const { code = 'EIO', message } = error as NodeJS.ErrnoException;
+  const { code = 'EIO', message }: NodeJS.ErrnoException = error instanceof Error ? error : new Error();
   return new VerbsError(code, `cannot write the capture ${JSON.stringify(file)}: ${message}`, {
     cause: error,
   });

@@ -2,15 +2,15 @@
 
 import { WcStatus } from '../core/constants.js';
 
-export const enum Syndrome {
-  KIND = 0xe0,
-  CODE = 0x1f,
-  ACK = 0x00,
-  RNR_NAK = 0x20,
-  NAK = 0x60,
-  SEQUENCE_NAK = NAK,
-  NO_CREDIT_COUNT = 0x1f,
-}
+export const Syndrome = {
+  KIND: 0xe0,
+  CODE: 0x1f,
+  ACK: 0x00,
+  RNR_NAK: 0x20,
+  NAK: 0x60,
+  SEQUENCE_NAK: 0x60,
+  NO_CREDIT_COUNT: 0x1f,
+} as const;
 
 /** By NAK code, less one: the requester's status, and what it can say of the cause. */
 export const FATAL_NAKS = [

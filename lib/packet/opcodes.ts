@@ -1,5 +1,5 @@
 import { QpType, WcFlags, WrOpcode } from '../core/constants.js';
-import { Motion, operation, type Operation } from '../core/operations.js';
+import { Motion, operation, OPERATIONS, type Operation } from '../core/operations.js';
 
 /** Which headers follow the BTH, in this order, and what else an opcode says of its packet. */
 export const enum Has {
@@ -120,7 +120,7 @@ export const READ_RESPONSES = [0x0e, 0x0d, 0x0f, 0x10].map(kindOf);
 /** The request packets of one transport, by `WrOpcode` * 4 + `place`. */
 function requestsOf(type: QpType): PacketKind[] {
   return Array.from({ length: (SEND_WITH_INV + 1) * 4 }, (_, index) => {
-    const whole = operation(index >> 2);
+    const whole = OPERATIONS[index >> 2]!;
     const position = PLACES[index & 3];
     const hidesEnding = !(position & Has.LAST) && whole.wcFlags & (WcFlags.WITH_IMM | WcFlags.WITH_INV);
     const shown = hidesEnding ? operation(whole.motion === Motion.SEND ? SEND : RDMA_WRITE) : whole;

@@ -60,7 +60,7 @@ export class Network implements Disposable {
     this.seed = integer('seed', seed ?? randomInt(2 ** 32), Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
     this.#mtuBytes = mtuBytes(integer('mtu (an Mtu)', mtu ?? Mtu.MTU_4096, Mtu.MTU_256, Mtu.MTU_4096));
     this.#fabric = new Fabric(this.seed);
-    this.configure(faults as Faults);
+    this.#configure(faults);
   }
 
   /** The virtual time, in microseconds since the network was made. */
@@ -75,6 +75,10 @@ export class Network implements Disposable {
 
   /** Changes the faults that are named, and leaves the others. */
   configure(faults: Faults): void {
+    this.#configure(faults);
+  }
+
+  #configure(faults: unknown): void {
     const changes = Object.entries(fields('faults', faults, FAULT_KEYS));
     const checked = changes.map(([name, value]) => [
       name,

@@ -5,8 +5,21 @@ import { Gid } from '../core/gid.js';
 
 export const MAX_UINT32 = 0xffffffff;
 
-export function integer(name: string, value: unknown, min: number, max: number): number {
-  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) return value as number;
+/** What a caller has passed as a `T`. */
+export type Unchecked<T> = { readonly [Key in keyof T]?: unknown };
+
+function isBetween<T extends number>(value: unknown, min: T, max: T): value is T {
+  return typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max;
+}
+
+/** `T` may be an enum that has no gaps. */
+export function integer<T extends number = number>(
+  name: string,
+  value: unknown,
+  min: NoInfer<T>,
+  max: NoInfer<T>,
+): T {
+  if (isBetween(value, min, max)) return value;
   throw badArgument(name, value, `an integer from ${min} to ${max}`);
 }
 
@@ -19,7 +32,7 @@ export function word(name: string, value: unknown): number {
 /** An address that a number holds exactly, given as a number or a bigint. */
 export function address(name: string, value: unknown): number {
   const exact = typeof value === 'bigint' ? Number(value) : value;
-  if (Number.isSafeInteger(exact) && (exact as number) >= 0) return exact as number;
+  if (isBetween<number>(exact, 0, Number.MAX_SAFE_INTEGER)) return exact;
   throw badArgument(name, value, 'an integer from 0 to 2^53 - 1');
 }
 
@@ -39,7 +52,7 @@ export function oneOf<T>(
   choices: readonly T[],
   spelled = choices.map((choice) => JSON.stringify(choice)).join(', '),
 ): T {
-  if (choices.includes(value as T)) return value as T;
+  for (const choice of choices) if (choice === value) return choice;
   throw badArgument(name, value, `one of ${spelled}`);
 }
 
@@ -60,16 +73,23 @@ export function fields<Key extends string>(
   value: unknown,
   keys: readonly Key[],
 ): Partial<Record<Key, unknown>> {
-  const source = object(name, value) as Record<string, unknown>;
-  const stray = Object.keys(source).find((key) => !keys.includes(key as Key) && source[key] !== undefined);
+  const source = object(name, value);
+  const known: readonly string[] = keys;
+  const stray = Object.keys(source).find(
+    (key) => !known.includes(key) && Reflect.get(source, key) !== undefined,
+  );
   if (stray !== undefined)
     throw invalid(`${name} has no key ${JSON.stringify(stray)}; its keys are ${keys.join(', ')}`);
   const copy: Partial<Record<Key, unknown>> = {};
   for (const key of keys) {
-    const field = source[key];
+    const field: unknown = Reflect.get(source, key);
     if (field !== undefined) copy[key] = field;
   }
   return copy;
+}
+
+export function isArray(value: unknown): value is readonly unknown[] {
+  return Array.isArray(value);
 }
 
 export function isBytes(value: unknown): value is ArrayBufferView | ArrayBufferLike {

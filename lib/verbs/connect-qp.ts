@@ -3,10 +3,10 @@ import { invalid, VerbsError } from '../core/errors.js';
 import { MAX_MTU_BYTES } from '../core/limits.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { isHostGid } from '../link/host/layout.js';
-import { fields, gid, integer, object, oneOf } from './arguments.js';
+import { fields, gid, integer, object, oneOf, type Unchecked } from './arguments.js';
 import type { Endpoint } from './attributes.js';
 import { ATTR_NAMES, checkChanges, readChanges, type Changes } from './modify-qp.js';
-import { AH_KEYS, mtuCode, type Port } from './port.js';
+import { AH_KEYS, mtuBytes, mtuCode, type Port } from './port.js';
 import { attributesOf, type AttrName } from './transitions.js';
 
 export const DEFAULT_QKEY = 0x11111111;
@@ -39,11 +39,7 @@ interface Choice {
 }
 
 /** The fastest route that reaches the peer, among those allowed. */
-function chooseRoute(
-  port: Port,
-  peer: Partial<Record<keyof Endpoint, unknown>>,
-  wanted: Route | undefined,
-): Choice {
+function chooseRoute(port: Port, peer: Unchecked<Endpoint>, wanted: Route | undefined): Choice {
   const first = gid('endpoint.gid', peer.gid);
   const onHost = isHostGid(first);
   const address =
@@ -62,10 +58,8 @@ function chooseRoute(
   else if (wanted !== undefined && wanted !== network.route)
     obstacles.push(`the network route is '${network.route}'`);
   else {
-    const mtu = Math.min(
-      integer('endpoint.mtu', peer.mtu ?? Mtu.MTU_1024, Mtu.MTU_256, Mtu.MTU_4096),
-      mtuCode(port.activeMtuBytes),
-    );
+    const theirs = integer<Mtu>('endpoint.mtu', peer.mtu ?? Mtu.MTU_1024, Mtu.MTU_256, Mtu.MTU_4096);
+    const mtu = mtuCode(Math.min(mtuBytes(theirs), port.activeMtuBytes));
     return { route: network.route, ah_attr: { dgid: address.toString(), udp_port: peer.udp_port }, mtu };
   }
   throw new VerbsError('EHOSTUNREACH', `no route to the peer: ${obstacles.join('; and ')}`);
@@ -91,7 +85,7 @@ export function planConnection(
     address,
     udp_port,
     mtu,
-  } = object('endpoint', endpoint) as Endpoint;
+  }: Unchecked<Endpoint> = object('endpoint', endpoint);
   const { route: wanted, ah_attr: vector, ...rest } = fields('attr', attr, CONNECT_KEYS);
   const overrides = readChanges(rest, qp, port);
   const vectorOverrides = fields('ah_attr', vector ?? {}, AH_KEYS);

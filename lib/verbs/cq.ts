@@ -18,7 +18,7 @@ function checkMax(max: number): void {
 
 /** A completion queue. After `req_notify_cq` it emits `'notify'`, once. */
 export class Cq<Id = number>
-  extends EventEmitter<{ notify: [] }>
+  extends EventEmitter<{ notify: []; newListener: unknown[]; removeListener: unknown[] }>
   implements Disposable, AsyncIterable<WorkCompletion<Id>>
 {
   /** Its device. */
@@ -116,6 +116,7 @@ export class Cq<Id = number>
 
   /** Waits for the oldest completion and takes it. A failed request is a completion too, not a rejection. */
   next(options?: { signal?: AbortSignal }): Promise<WorkCompletion<Id>> {
+    // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `Id` is the caller's word for what it posts
     return this.#waiters.next(options) as Promise<WorkCompletion<Id>>;
   }
 
@@ -157,9 +158,8 @@ export class Cq<Id = number>
   #watchListeners(): void {
     if (this.#watchesListeners) return;
     this.#watchesListeners = true;
-    const emitter: EventEmitter = this;
-    emitter.on('newListener', () => queueMicrotask(() => this.#updateHold()));
-    emitter.on('removeListener', () => this.#updateHold());
+    this.on('newListener', () => queueMicrotask(() => this.#updateHold()));
+    this.on('removeListener', () => this.#updateHold());
   }
 
   /** Someone who listens to an armed queue is waiting for it. */

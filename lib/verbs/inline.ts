@@ -4,7 +4,7 @@ import { Right, type Grant } from '../core/grant.js';
 import type { KeyTable } from '../core/keys.js';
 import { Range } from '../core/range.js';
 import type { SendQueue, SendRequest } from '../core/send-queue.js';
-import { address, bytes, isBytes, object, word } from './arguments.js';
+import { address, bytes, isBytes, object, word, type Unchecked } from './arguments.js';
 import { slotAt } from './mr.js';
 import { badSgList } from './sg-list.js';
 import type { Sge } from './work-requests.js';
@@ -41,7 +41,7 @@ function copyBytes(sq: SendQueue, source: Uint8Array, at: number, room: number):
 function copySge(
   sq: SendQueue,
   keys: KeyTable,
-  { addr, length, lkey }: Sge,
+  { addr, length, lkey }: Unchecked<Sge>,
   at: number,
   room: number,
 ): number {
@@ -70,7 +70,7 @@ export function readInline(sgList: unknown, request: SendRequest, sq: SendQueue,
     const entry: unknown = list[index];
     const at = request.inlineOffset + total;
     const room = sq.maxInline - total;
-    if (!isBytes(entry)) total += copySge(sq, keys, object('an sg_list entry', entry) as Sge, at, room);
+    if (!isBytes(entry)) total += copySge(sq, keys, object('an sg_list entry', entry), at, room);
     else total += copyBytes(sq, bytes('an sg_list entry', entry), at, room);
   }
   request.local.count = 0;

@@ -5,13 +5,16 @@ import { badArgument, invalid } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { bind, fastRegister, invalidate, type Binding } from '../core/rebinding.js';
-import { accessFlags, address, bytes, flags, iovaOf, word } from './arguments.js';
+import { accessFlags, address, bytes, flags, iovaOf, isArray, word, type Unchecked } from './arguments.js';
 import { sibling, type Lifetime } from './lifetime.js';
 import { Mr } from './mr.js';
 import { Mw } from './mw.js';
+import type { FastRegistration, MwBind } from './work-requests.js';
 
-type Fields = Record<string, unknown>;
 type Step = () => string | undefined;
+type Fields = Unchecked<MwBind & FastRegistration & Record<'mw' | 'rkey' | 'invalidate_rkey', unknown>> & {
+  [TYPE_1_BIND]?: Step;
+};
 
 const WINDOW_ACCESS = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.ZERO_BASED;
 
@@ -39,7 +42,7 @@ export function readBinding(wr: Fields, user: Lifetime, tag: number): Binding {
 }
 
 function readBindMw(wr: Fields, qp: QueuePair, user: Lifetime): Step {
-  const type1 = (wr as { [TYPE_1_BIND]?: Step })[TYPE_1_BIND];
+  const type1 = wr[TYPE_1_BIND];
   if (type1 !== undefined) return type1;
   const mw = sibling('mw', wr.mw, Mw, user);
   if (mw.type !== MwType.TYPE_2) throw invalid('mw is of type 1, which qp.bind_mw binds');
@@ -51,11 +54,10 @@ function readRegMr(wr: Fields, qp: QueuePair, user: Lifetime): Step {
   const mr = sibling<Mr>('mr', wr.mr, Mr, user);
   const { segments: given } = wr;
   const most = mr.maxSegments || LIMITS.max_fast_reg_segments;
-  const count = Array.isArray(given) ? given.length : Infinity;
-  if (count > most) throw badArgument('segments', given, `an array of up to ${most} buffers`);
-  const segments = Array.from({ length: count }, (_, index) =>
-    bytes(`segments[${index}]`, (given as unknown[])[index]),
-  );
+  const count = isArray(given) ? given.length : Infinity;
+  if (!isArray(given) || count > most)
+    throw badArgument('segments', given, `an array of up to ${most} buffers`);
+  const segments = Array.from({ length: count }, (_, index) => bytes(`segments[${index}]`, given[index]));
   const access = accessFlags('access', wr.access);
   const length = segments.reduce((sum, segment) => sum + segment.length, 0);
   const registration = {
@@ -67,9 +69,9 @@ function readRegMr(wr: Fields, qp: QueuePair, user: Lifetime): Step {
   return () => fastRegister(qp, mr.grant, registration);
 }
 
-export function readLocalRequest(opcode: WrOpcode, wr: object, qp: QueuePair, user: Lifetime): Step {
-  if (opcode === WrOpcode.BIND_MW) return readBindMw(wr as Fields, qp, user);
-  if (opcode === WrOpcode.REG_MR) return readRegMr(wr as Fields, qp, user);
-  const key = word('invalidate_rkey', (wr as Fields).invalidate_rkey);
+export function readLocalRequest(opcode: WrOpcode, wr: Fields, qp: QueuePair, user: Lifetime): Step {
+  if (opcode === WrOpcode.BIND_MW) return readBindMw(wr, qp, user);
+  if (opcode === WrOpcode.REG_MR) return readRegMr(wr, qp, user);
+  const key = word('invalidate_rkey', wr.invalidate_rkey);
   return () => invalidate(qp, key);
 }

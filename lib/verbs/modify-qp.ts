@@ -15,7 +15,7 @@ const between = (min: number, max: number) => (name: string, value: unknown) =>
 const psn = (name: string, value: unknown): number =>
   integer(name, value, 0, Number.MAX_SAFE_INTEGER) & 0xffffff;
 const state = (name: string, value: unknown): QpState => integer(name, value, QpState.RESET, QpState.ERR);
-const pkeyIndex = (name: string, value: unknown, qp: QueuePair): number =>
+const pkeyEntry = (name: string, value: unknown, qp: QueuePair): number =>
   integer(name, value, 0, qp.context.pkeys.length - 1);
 
 function unicast(name: string, value: unknown, _: QueuePair, port: Port): Destination {
@@ -30,7 +30,7 @@ const READERS = {
   cur_qp_state: state,
   en_sqd_async_notify: flag,
   qp_access_flags: accessFlags,
-  pkey_index: pkeyIndex,
+  pkey_index: pkeyEntry,
   port_num: between(1, 1),
   qkey: word,
   ah_attr: unicast,
@@ -46,23 +46,26 @@ const READERS = {
   min_rnr_timer: between(0, 31),
   dest_qp_num: between(0, 0xffffff),
   alt_ah_attr: unicast,
-  alt_pkey_index: pkeyIndex,
+  alt_pkey_index: pkeyEntry,
   alt_port_num: between(1, 1),
   alt_timeout: between(0, 31),
   path_mig_state: (name: string, value: unknown): MigState =>
     integer(name, value, MigState.MIGRATED, MigState.ARMED),
 } satisfies Record<AttrName, Reader>;
 
-export const ATTR_NAMES = Object.keys(READERS) as AttrName[];
+export const ATTR_NAMES = Object.keys(READERS).filter((name): name is AttrName => name in READERS);
 
 export type Changes = { [Name in AttrName]?: ReturnType<(typeof READERS)[Name]> };
+
+function namesIn(changes: Partial<Record<AttrName, unknown>>): AttrName[] {
+  return ATTR_NAMES.filter((name) => name in changes);
+}
 
 /** Checks each value by itself. This is the only step that runs the caller's getters. */
 export function readChanges(attr: unknown, qp: QueuePair, port: Port): Changes {
   const changes: Record<string, unknown> = fields('attr', attr, ATTR_NAMES);
-  for (const name of Object.keys(changes) as AttrName[])
-    changes[name] = READERS[name](name, changes[name], qp, port);
-  return changes as Changes;
+  for (const name of namesIn(changes)) changes[name] = READERS[name](name, changes[name], qp, port);
+  return changes;
 }
 
 /** PM-1, PM-2 */
@@ -106,7 +109,7 @@ export function checkChanges(
   path: Destination | undefined,
 ): void {
   const to = changes.qp_state ?? from;
-  const names = Object.keys(changes) as AttrName[];
+  const names = namesIn(changes);
   checkTransition(qp.type, from, to, names);
   if ((changes.cur_qp_state ?? from) !== from)
     throw invalid(`cur_qp_state is wrong: the queue pair is in ${QpState[from]}`);

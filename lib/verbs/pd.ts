@@ -9,7 +9,7 @@ import { Memory } from '../core/memory.js';
 import { lacksLocalWrite } from '../core/rebinding.js';
 import { replyPort } from '../packet/arrival.js';
 import { Ah } from './ah.js';
-import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf } from './arguments.js';
+import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf, type Unchecked } from './arguments.js';
 import type { AhAttr, QpInitAttr } from './attributes.js';
 import type { Device } from './device.js';
 import { Lifetime, Resource, type Mortal, type Quota } from './lifetime.js';
@@ -108,7 +108,7 @@ export class Pd extends Resource {
 
   /** An address handle for the reply to a UD receive. `grh` starts with that receive's first 40 bytes. */
   create_ah_from_wc(wc: Pick<WorkCompletion<unknown>, 'src_port'>, grh: Bytes): Ah {
-    const { src_port: sourcePort = 0 } = object('wc', wc) as typeof wc;
+    const { src_port: sourcePort = 0 }: Unchecked<typeof wc> = object('wc', wc);
     const view = bytes('grh', grh);
     const header = view.length < GRH_BYTES ? undefined : readGrh(view);
     if (header === undefined) throw badArgument('grh', grh, 'the first 40 bytes of a UD receive');

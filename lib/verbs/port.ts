@@ -20,8 +20,10 @@ import type { AhAttr } from './attributes.js';
 
 export const AH_KEYS = ['dgid', 'sgid_index', 'traffic_class', 'hop_limit', 'sl', 'udp_port'] as const;
 
+const MTUS = [Mtu.MTU_256, Mtu.MTU_512, Mtu.MTU_1024, Mtu.MTU_2048, Mtu.MTU_4096];
+
 export function mtuCode(bytes: number): Mtu {
-  return bytes === 0 ? Mtu.MTU_256 : Math.log2(bytes) - 7;
+  return MTUS.find((code) => mtuBytes(code) >= bytes) ?? Mtu.MTU_4096;
 }
 
 export function mtuBytes(code: Mtu): number {

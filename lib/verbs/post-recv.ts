@@ -2,6 +2,7 @@ import { badArgument, invalid, VerbsError } from '../core/errors.js';
 import { RangeList } from '../core/range.js';
 import type { ReceiveQueue } from '../core/receive-queue.js';
 import { postChannel, trace } from '../core/trace.js';
+import type { Unchecked } from './arguments.js';
 import { readSgList } from './sg-list.js';
 import type { RecvWr } from './work-requests.js';
 
@@ -41,14 +42,14 @@ export class ReceivePoster {
     this.sgeName = owner.qpNum === undefined ? 'max_sge' : 'max_recv_sge';
   }
 
-  post(wr: RecvWr | readonly RecvWr[]): void {
+  post(wr: unknown): void {
     if (this.posting) throw reentered();
     let index = 0;
     this.posting = true;
     try {
       this.owner.checkAccepts();
-      if (!Array.isArray(wr)) this.add(wr as RecvWr);
-      else for (const { length } = wr; index < length; index++) this.add(wr[index] as RecvWr);
+      if (!Array.isArray(wr)) this.add(wr);
+      else for (const { length } = wr; index < length; index++) this.add(wr[index]);
     } catch (error) {
       throw markBad(error, index);
     } finally {
@@ -57,9 +58,10 @@ export class ReceivePoster {
     }
   }
 
-  private add(wr: RecvWr): void {
+  private add(given: unknown): void {
     const { queue, list, owner } = this;
-    if (typeof wr !== 'object' || wr === null) throw badArgument('wr', wr, 'a work request');
+    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
+    const wr: Unchecked<RecvWr> = given;
     const id = wr.wr_id;
     readSgList(wr.sg_list, list, queue.maxSge, this.sgeName);
     owner.checkAccepts(); // again, since the getters were user code

@@ -109,7 +109,7 @@ export class SendPoster {
       const list = Array.isArray(wr) ? (wr as unknown[]) : this.listOf(wr);
       for (const { length } = list; this.index < length;) {
         if (this.addBurst(list, length)) continue;
-        this.add(list[this.index] as Unchecked);
+        this.add(list[this.index]);
         this.index++;
       }
     } catch (error) {
@@ -157,10 +157,11 @@ export class SendPoster {
     this.index += count;
   }
 
-  private add(wr: Unchecked): void {
+  private add(given: unknown): void {
     const { qp } = this;
     const { sq } = qp;
-    if (typeof wr !== 'object' || wr === null) throw badArgument('wr', wr, 'a work request');
+    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
+    const wr: Unchecked = given;
     const { opcode, send_flags: givenFlags, wr_id: id } = wr;
     const op = typeof opcode === 'number' ? OPERATIONS[opcode] : undefined;
     if (op === undefined) throw badArgument('opcode', opcode, 'a WrOpcode');

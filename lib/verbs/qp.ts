@@ -7,7 +7,7 @@ import { QueuePair } from '../core/queue-pair.js';
 import { bind } from '../core/rebinding.js';
 import { ReceiveQueue } from '../core/receive-queue.js';
 import { SendQueue } from '../core/send-queue.js';
-import { gid, object } from './arguments.js';
+import { gid as readGid, object, type Unchecked } from './arguments.js';
 import type { ConnectAttr, Endpoint, QpAttr, QpCap, QpStatus } from './attributes.js';
 import { DEFAULT_QKEY, planConnection } from './connect-qp.js';
 import { Resource, sibling, type Lifetime } from './lifetime.js';
@@ -233,7 +233,7 @@ export class Qp extends Resource {
   bind_mw(mw: Mw, mw_bind: MwBind): number {
     const window = sibling('mw', mw, Mw, this.lifetime);
     if (window.type !== MwType.TYPE_1) throw invalid('mw is of type 2, which a BIND_MW work request binds');
-    const { wr_id, send_flags } = object('mw_bind', mw_bind) as MwBind;
+    const { wr_id, send_flags }: Unchecked<MwBind> = object('mw_bind', mw_bind);
     const { promisedKey } = window;
     const key = withTag(window.rkey, window.rkey + 1);
     const binding = readBinding({ ...mw_bind }, this.lifetime, key);
@@ -268,7 +268,7 @@ export class Qp extends Resource {
   }
 
   #group(text: unknown): Gid {
-    const group = gid('gid', text);
+    const group = readGid('gid', text);
     this.#catchUp();
     if (this.qp_type !== QpType.UD)
       throw invalid('only a UD queue pair can be attached to a multicast group');

@@ -18,6 +18,7 @@ interface Candidate {
 // A module's own constant is compiled into the code that uses it; an imported one is not.
 const rows = sharedRows;
 const { MAX_SAFE_INTEGER } = Number;
+const REACH: number = Row.REACH;
 
 function isKey(value: unknown): value is number {
   return typeof value === 'number' && value >>> 0 === value;
@@ -47,8 +48,9 @@ export function readBurst(
   let remoteEnd = 0;
   try {
     for (; count < most; count++) {
-      const wr = list[start + count] as Candidate | undefined | null;
-      if (wr === undefined || wr === null) break;
+      const given = list[start + count];
+      if (given === undefined || given === null) break;
+      const wr: Candidate = given;
       const { opcode: ownOpcode, sg_list: sgList, send_flags: ownFlags = Flag.SIGNALED } = wr;
       if (!Array.isArray(sgList) || sgList.length !== 1 || typeof ownFlags !== 'number') break;
       const sge = sgList[0] as Sge | undefined | null;
@@ -80,7 +82,7 @@ export function readBurst(
       if (addr < localStart || addr + length > localEnd) {
         const low = Math.min(localStart, addr);
         const high = Math.max(localEnd, addr + length);
-        if (low < 0 || high > MAX_SAFE_INTEGER || high - low > Row.REACH) break;
+        if (low < 0 || high > MAX_SAFE_INTEGER || high - low > REACH) break;
         localStart = low;
         localEnd = high;
       }
@@ -90,7 +92,7 @@ export function readBurst(
         if (target < remoteStart || target + length > remoteEnd) {
           const low = Math.min(remoteStart, target);
           const high = Math.max(remoteEnd, target + length);
-          if (low < 0 || high > MAX_SAFE_INTEGER || high - low > Row.REACH) break;
+          if (low < 0 || high > MAX_SAFE_INTEGER || high - low > REACH) break;
           remoteStart = low;
           remoteEnd = high;
         }

@@ -1,6 +1,6 @@
 import { badArgument, invalid, type VerbsError } from '../core/errors.js';
 import type { Range, RangeList } from '../core/range.js';
-import { address, word } from './arguments.js';
+import { address, word, type Unchecked } from './arguments.js';
 import type { Sge } from './work-requests.js';
 
 export function badSgList(sgList: unknown, maxSge: number, capName: string): VerbsError {
@@ -19,7 +19,7 @@ function badSge(sge: unknown): VerbsError {
 /** Copies one entry, reading each of its fields once. */
 export function readSge(sge: unknown, into: Range): number {
   if (typeof sge !== 'object' || sge === null) throw badSge(sge);
-  const { addr, length, lkey } = sge as Sge;
+  const { addr, length, lkey }: Unchecked<Sge> = sge;
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;
   else if (addr === undefined) throw badSge(sge);
   else into.addr = address('addr', addr);
@@ -32,10 +32,11 @@ export function readSgList(sgList: unknown, into: RangeList, maxSge: number, cap
   let count = 0;
   let bytes = 0;
   if (sgList !== undefined) {
-    const entries = Array.isArray(sgList) ? sgList.length : Infinity;
+    if (!Array.isArray(sgList)) throw badSgList(sgList, maxSge, capName);
+    const entries = sgList.length;
     if (!(entries <= maxSge)) throw badSgList(sgList, maxSge, capName);
     for (let index = 0, range = into.first; index < entries;) {
-      const length = readSge((sgList as unknown[])[index++], range);
+      const length = readSge(sgList[index++], range);
       if (length === 0) continue;
       count++;
       bytes += length;

@@ -65,7 +65,8 @@ export interface MwBind extends Request {
   mw_access_flags?: number;
 }
 
-interface FastRegistration extends Request {
+/** What a `REG_MR` request takes. */
+export interface FastRegistration extends Request {
   /** From `pd.alloc_mr`. */
   mr: Mr;
   /** The pieces of memory, which the region joins end to end. */

@@ -25,10 +25,8 @@ import type { PeerQueuePair } from './peer-queue-pair.js';
 import { FilledReceives, Record } from './ring.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
-const enum Visit {
-  BYTES = 1 << 24,
-  RECEIVES = 64,
-}
+const VISIT_BYTES = 1 << 24;
+const VISIT_RECEIVES = 64;
 
 const WITH_INV: number = WcFlags.WITH_INV;
 const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the ring is full');
@@ -222,10 +220,12 @@ export class HostEngine extends PacketEngine implements LinkUser {
     const peer = this.findPeer();
     let failure = imports === undefined || peer === undefined ? NEEDS_OWNER : undefined;
     copies.usePolicy(qp.context.copyPolicy);
-    while (imports !== undefined && peer !== undefined && failure === undefined && qp.mayProceed) {
-      link.enter(imports);
-      failure = this.visit(peer);
-      this.endVisit();
+    if (imports !== undefined && peer !== undefined) {
+      while (failure === undefined && qp.mayProceed) {
+        link.enter(imports);
+        failure = this.visit(peer);
+        this.endVisit();
+      }
     }
     if (failure === undefined) return;
     this.moved = 0;
@@ -243,16 +243,16 @@ export class HostEngine extends PacketEngine implements LinkUser {
     const { sq } = qp;
     const { responder, ring, receives } = peer;
     if (!this.isOpen(peer)) return NEEDS_OWNER;
-    const hasRoom = this.link.fits(Visit.RECEIVES * Record.RECEIVED_BYTES);
+    const hasRoom = this.link.fits(VISIT_RECEIVES * Record.RECEIVED_BYTES);
     const { done } = sq;
-    let budget: number = Visit.BYTES;
+    let budget = VISIT_BYTES;
     let failure: Failure | undefined;
-    while (qp.mayProceed && filled.receives < Visit.RECEIVES) {
+    while (qp.mayProceed && filled.receives < VISIT_RECEIVES) {
       const request = sq.at(sq.next);
       const { op } = request;
       const { bytes } = request.local;
       const left = bytes - this.moved;
-      if (left > budget && budget !== Visit.BYTES) break;
+      if (left > budget && budget !== VISIT_BYTES) break;
       // The last piece of a long write has to hold all of its last 8 bytes (CP-1).
       const take = left <= budget ? left : budget - 4096;
       sq.start();

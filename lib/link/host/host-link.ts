@@ -9,7 +9,7 @@ import { barrier, fence, hasBarrier, pause } from '../barrier.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../reactor.js';
 import { Imports } from './imports.js';
-import { LAYOUT_VERSION, Message, Word } from './layout.js';
+import { kindOf, LAYOUT_VERSION, Message, Word } from './layout.js';
 import { Outbox } from './outbox.js';
 import { RingLink } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
@@ -174,7 +174,7 @@ export class HostLink extends RingLink implements DirectPeer {
 
   onMessage(message: Int32Array | undefined, fd: number): void {
     const { imports } = this;
-    const kind: Message | undefined = message?.[0];
+    const kind = kindOf(message);
     if (message !== undefined && kind === Message.HELLO && imports === undefined) this.onHello(message, fd);
     else if (message !== undefined && kind === Message.SEGMENT && imports !== undefined)
       imports.addSegment(message[1], fd);

@@ -3,7 +3,7 @@ import { VerbsError } from '../../core/errors.js';
 import { Gid } from '../../core/gid.js';
 import { Channel, ChannelServer, closeAttached } from '../channel.js';
 import { decodeMessage, HostLink, type LinkOwner } from './host-link.js';
-import { isHostGid, LAYOUT_VERSION, layoutVersionOf, Message, socketNameOf } from './layout.js';
+import { isHostGid, kindOf, LAYOUT_VERSION, layoutVersionOf, Message, socketNameOf } from './layout.js';
 
 /** How the devices of other threads and processes find this one, and it them. */
 export class HostPort implements LinkOwner {
@@ -105,10 +105,9 @@ export class HostPort implements LinkOwner {
   private onGreeting(channel: Channel, message: Int32Array | undefined, fd: number): void {
     this.strangers.delete(channel);
     const gid = new Gid(...(message?.subarray(2, 6) ?? []));
-    const [kind, version]: (Message | undefined)[] = [message?.[0], message?.[1]];
     let link: HostLink | undefined;
     try {
-      if (kind === Message.HELLO && version === LAYOUT_VERSION && isHostGid(gid))
+      if (kindOf(message) === Message.HELLO && message?.[1] === LAYOUT_VERSION && isHostGid(gid))
         link = this.join(channel, gid);
     } catch {
       // Out of memory or descriptors. The caller learns of it from the closed socket.

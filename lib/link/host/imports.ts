@@ -1,4 +1,4 @@
-import type { QpType } from '../../core/constants.js';
+import { QpType } from '../../core/constants.js';
 import { KeyTable } from '../../core/keys.js';
 import { LIMITS } from '../../core/limits.js';
 import { Memory } from '../../core/memory.js';
@@ -85,11 +85,12 @@ export class Imports {
 
   addQueuePair([, qpn, type, pd, hasSrq, segment, offset, depth, maxSge]: Int32Array): void {
     this.removeQueuePair(qpn);
-    if (depth >>> 0 > LIMITS.max_qp_wr || maxSge >>> 0 > LIMITS.max_sge) return;
+    const qpType = [QpType.RC, QpType.UC].find((known: number) => known === type);
+    if (qpType === undefined || depth >>> 0 > LIMITS.max_qp_wr || maxSge >>> 0 > LIMITS.max_sge) return;
     const buffer = viewOf(this.segments.get(segment), offset, ReceiveRing.bytesFor(depth, maxSge));
     if (buffer === undefined) return;
     const ring = new ReceiveRing(depth, maxSge, buffer);
-    const responder = new Responder(qpn, type as QpType, this.keys, pd, pd);
+    const responder = new Responder(qpn, qpType, this.keys, pd, pd);
     this.queuePairs.set(qpn, new PeerQueuePair(responder, ring, hasSrq ? undefined : ring));
   }
 

@@ -51,6 +51,11 @@ export const enum Message {
   WORDS = 10,
 }
 
+export function kindOf(message: Int32Array | undefined): Message | undefined {
+  // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- any other number matches no kind
+  return message?.[0];
+}
+
 /** fd53:5244:VVVV::/48, a unique local prefix. The other 80 bits are random. */
 const PREFIX_WORD = 0x445253fd;
 

@@ -53,6 +53,7 @@ export class PeerQueuePair {
     if (revision === this.revision) return;
     this.revision = revision;
     this.open = loadAcquire(words, Word.OPEN) === 1;
+    // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- it is only ever compared
     responder.state = words[Word.STATE];
     responder.access = words[Word.ACCESS];
     responder.pkey = words[Word.PKEY];

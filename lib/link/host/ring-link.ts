@@ -18,6 +18,7 @@ import {
   hasImmediate,
   Record,
   recordBytes,
+  RING_BYTES,
   RingWriter,
   type FilledReceives,
   type RingReader,
@@ -177,7 +178,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   /** Reads all that was there when it began. A peer that keeps writing cannot hold it for longer. */
   protected drain({ ring, words: peerWords }: Imports): void {
     const start = ring.position;
-    while (!this.receiving && ((ring.position - start) | 0) < Segment.RING_BYTES && ring.peek() !== 0) {
+    while (!this.receiving && ((ring.position - start) | 0) < RING_BYTES && ring.peek() !== 0) {
       this.beginReceiving();
       const sound = this.readStride(ring);
       this.endReceiving();
@@ -200,6 +201,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     const { words } = ring;
     for (let read = 0, first = ring.peek(); first !== 0 && read < STRIDE_BYTES; first = ring.peek()) {
       const { at } = ring;
+      // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
       const kind: Record = first & Record.KIND;
       let bytes: number = Record.RECEIVED_BYTES;
       if (kind === Record.RECEIVED)

@@ -26,6 +26,7 @@ export const enum Record {
   RECEIVED_BYTES = 16,
 }
 
+export const RING_BYTES: number = Segment.RING_BYTES;
 const MASK = Segment.RING_BYTES - 1;
 
 export function recordBytes(contentBytes: number): number {
@@ -77,7 +78,7 @@ export class RingWriter {
   /** Allows for a wrap, and for the cleared word. */
   fits(bytes: number): boolean {
     const used = (this.position - this.consumed) | 0;
-    return used >= 0 && used + 2 * bytes + 16 <= Segment.RING_BYTES;
+    return used >= 0 && used + 2 * bytes + 16 <= RING_BYTES;
   }
 
   /** Returns the index of the record's first word. */
