@@ -108,7 +108,7 @@ export class PathCaller extends PathRendezvous {
   }
 
   protected onFirstNote(note: Note, attached: Channel | undefined): void {
-    if (note.refusal !== undefined) throw this.refused('ECONNREFUSED', note.refusal);
+    if (typeof note.refusal === 'string') throw this.refused('ECONNREFUSED', note.refusal);
     const endpoint = sameHostPart(note);
     if (attached) this.qp.pd.device.hostPort.adopt(attached, endpoint.gid);
     if (this.reaches(endpoint.gid)) {
