@@ -26,12 +26,13 @@ export async function idleCpu(seconds) {
 }
 
 /** It echoes, or dawdles over each message if the caller gave private data. */
+async function serve(conn) {
+  const slow = conn.privateData.length > 0;
+  for await (const message of conn) await (slow ? sleep(1) : conn.send(message));
+}
+
 export async function open(place) {
   const listener = await listen(place);
-  const serve = async (conn) => {
-    const slow = conn.privateData.length > 0;
-    for await (const message of conn) await (slow ? sleep(1) : conn.send(message));
-  };
   void (async () => {
     // Impostors end in errors, and so do the callers when their process stops.
     for await (const conn of listener) serve(conn).catch(() => {});
