@@ -1,8 +1,6 @@
 #include <napi.h>
 
 #include <cstddef>
-#include <string>
-#include <system_error>
 #include <vector>
 
 #include "binding/areas.h"
@@ -22,10 +20,10 @@ class Watcher {
   void onReadable(const Napi::Function& callback) { callback_ = Napi::Persistent(callback); }
 
   int keepAlive(bool on) {
+    if (const int error = start(); error < 0) return error;
     if (on) {
-      if (const int error = start(); error < 0) return error;
       uv_ref(handle());
-    } else if (!handleMemory_.empty()) {
+    } else {
       uv_unref(handle());
     }
     return 0;
@@ -101,10 +99,7 @@ void exportEvents(Napi::Object exports) {
     watcher.onReadable(info[0].As<Napi::Function>());
   });
   exportFunction(exports, "keepAlive", [&watcher](const Napi::CallbackInfo& info) {
-    if (const int error = watcher.keepAlive(booleanArgument(info, 0)); error < 0) {
-      throw Napi::Error::New(info.Env(),
-                             "Cannot wait for events: " + std::generic_category().message(-error));
-    }
+    return Napi::Number::New(info.Env(), watcher.keepAlive(booleanArgument(info, 0)));
   });
   exportFunction(exports, "watch", [&watcher](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), watcher.watch(descriptorArgument(info, 0)));

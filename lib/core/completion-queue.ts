@@ -2,6 +2,7 @@ import { Row, type Burst } from './burst.js';
 import type { WorkCompletion } from './completion.js';
 import { WcFlags, WcOpcode, WcStatus } from './constants.js';
 import { rows as sharedRows } from './copy-queue.js';
+import { bufferOrThrow } from './errors.js';
 import { native } from './native.js';
 import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from './trace.js';
@@ -54,7 +55,7 @@ const NO_SLOTS = new Slots(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
 function alignedWords(entries: number): Int32Array {
-  const buffer = new ArrayBuffer(entries * 32 + 64);
+  const buffer = bufferOrThrow(entries * 32 + 64, 'a completion queue');
   return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
 }
 

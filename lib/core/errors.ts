@@ -46,6 +46,15 @@ export function descriptorOrThrow(result: number, attempt: string): number {
   return result;
 }
 
+/** For memory whose size the caller chose: running out is then a refusal like any other. */
+export function bufferOrThrow(bytes: number, purpose: string): ArrayBuffer {
+  try {
+    return new ArrayBuffer(bytes);
+  } catch (cause) {
+    throw new VerbsError('ENOMEM', `cannot allocate ${bytes} bytes for ${purpose}`, { cause });
+  }
+}
+
 export function hex(value: number): string {
   return `0x${(value < 0 ? value >>> 0 : value).toString(16)}`;
 }

@@ -106,8 +106,8 @@ export interface NativeCopy {
 export interface NativeEvents {
   /** Sets what the event loop calls while a watched descriptor is readable. Keeps nothing alive by itself. */
   onReadable(callback: () => void): void;
-  /** Whether the watcher keeps the event loop alive. */
-  keepAlive(on: boolean): void;
+  /** Whether the watcher keeps the event loop alive. Returns 0 or a negative errno. */
+  keepAlive(on: boolean): number;
   /** Returns 0 or a negative errno. */
   watch(fd: number): number;
   unwatch(fd: number): void;

@@ -1,5 +1,6 @@
 import { Row, type Burst } from './burst.js';
 import { rows as sharedRows } from './copy-queue.js';
+import { bufferOrThrow } from './errors.js';
 import type { Range, RangeList } from './range.js';
 import { loadAcquire, storeRelease } from './shared-words.js';
 
@@ -40,7 +41,7 @@ export class ReceiveRing {
   constructor(
     readonly depth: number,
     readonly maxSge: number,
-    readonly buffer = new ArrayBuffer(ReceiveRing.bytesFor(depth, maxSge)),
+    readonly buffer = bufferOrThrow(ReceiveRing.bytesFor(depth, maxSge), 'a receive queue'),
   ) {
     this.words = new Int32Array(buffer);
     this.addresses = new Float64Array(buffer);

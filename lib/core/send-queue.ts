@@ -1,5 +1,6 @@
 import { Slots } from './completion-queue.js';
 import { WrOpcode } from './constants.js';
+import { bufferOrThrow } from './errors.js';
 import { Memory } from './memory.js';
 import { operation } from './operations.js';
 import type { Path } from './path.js';
@@ -108,7 +109,9 @@ export class SendQueue {
   }
 
   inlineMemory(): Memory {
-    return (this.inline ??= Memory.own(new ArrayBuffer((this.mask + 1) * this.maxInline)).collectable());
+    return (this.inline ??= Memory.own(
+      bufferOrThrow((this.mask + 1) * this.maxInline, 'inline data'),
+    ).collectable());
   }
 
   clear(): void {

@@ -66,6 +66,11 @@ class Reactor implements Runtime {
     native.onReadable(() => this.onReadable());
   }
 
+  /** Takes the descriptor that waiting needs, while there is a caller to tell if none is left. */
+  prepare(): void {
+    descriptorOrThrow(native.keepAlive(this.keepsAlive), 'wait for events');
+  }
+
   timer(callback: () => void): Timer {
     return new Timer(this.timers, callback);
   }

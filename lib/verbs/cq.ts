@@ -31,6 +31,7 @@ export class Cq<Id = number>
   readonly #waiters: CqWaiters;
   #holds = false;
   #watchesListeners = false;
+  readonly #onListenerChange = (): void => queueMicrotask(() => this.#updateHold());
 
   /** @internal */
   constructor(device: Device, cqe: number) {
@@ -103,7 +104,7 @@ export class Cq<Id = number>
     const { queue } = this;
     this.#catchUp();
     if (wanted > queue.armed) queue.armed = wanted;
-    this.#watchListeners();
+    if (!this.#watchesListeners) this.#watchListeners();
     this.#updateHold();
     this.#runtime.expect();
     return reportMissed && queue.count > 0;
@@ -144,6 +145,13 @@ export class Cq<Id = number>
     this.lifetime.dispose();
   }
 
+  /** As on any emitter. */
+  override removeAllListeners(...event: [unknown?]): this {
+    super.removeAllListeners(...event);
+    if (this.#watchesListeners) this.#watchListeners();
+    return this;
+  }
+
   #catchUp(): void {
     this.#runtime.progress(this.queue.networkUsers > 0);
     settle();
@@ -156,10 +164,10 @@ export class Cq<Id = number>
   }
 
   #watchListeners(): void {
-    if (this.#watchesListeners) return;
     this.#watchesListeners = true;
-    this.on('newListener', () => queueMicrotask(() => this.#updateHold()));
-    this.on('removeListener', () => this.#updateHold());
+    const changed = this.#onListenerChange;
+    this.off('newListener', changed).on('newListener', changed);
+    this.off('removeListener', changed).on('removeListener', changed);
   }
 
   /** Someone who listens to an armed queue is waiting for it. */

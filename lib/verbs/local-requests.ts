@@ -5,7 +5,17 @@ import { badArgument, invalid } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { bind, fastRegister, invalidate, type Binding } from '../core/rebinding.js';
-import { accessFlags, address, bytes, flags, iovaOf, isArray, word, type Unchecked } from './arguments.js';
+import {
+  accessFlags,
+  address,
+  bytes,
+  flags,
+  integer,
+  iovaOf,
+  isArray,
+  word,
+  type Unchecked,
+} from './arguments.js';
 import { sibling, type Lifetime } from './lifetime.js';
 import { Mr } from './mr.js';
 import { Mw } from './mw.js';
@@ -60,6 +70,7 @@ function readRegMr(wr: Fields, qp: QueuePair, user: Lifetime): Step {
   const segments = Array.from({ length: count }, (_, index) => bytes(`segments[${index}]`, given[index]));
   const access = accessFlags('access', wr.access);
   const length = segments.reduce((sum, segment) => sum + segment.length, 0);
+  integer("the segments' total length", length, 0, LIMITS.max_mr_size);
   const registration = {
     segments: segments.filter((segment) => segment.length > 0),
     iova: iovaOf(wr.iova, access, length) ?? mr.addr,

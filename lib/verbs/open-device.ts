@@ -93,6 +93,7 @@ export function open_device(options: DeviceOptions = {}): Device {
     .map((address): Surroundings['networks'][number] => (context, capture, earlier) => {
       return new UdpLink(context, address, { port: earlier.at(0)?.port ?? port, offload, capture });
     });
+  reactor.prepare();
   let hostGid: Gid;
   do hostGid = randomHostGid(reactor);
   while (isTaken(hostGid));

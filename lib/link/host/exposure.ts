@@ -25,6 +25,8 @@ export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
 export class HostExposure implements Exposure {
   private readonly retry = reactor.timer(() => this.finishWithdrawal());
   private afterWithdrawal: (() => void) | undefined = undefined;
+  /** Kept for the way back, which must not fail for lack of memory. */
+  private readonly privateRing: ReceiveRing;
 
   constructor(
     private readonly qp: QueuePair,
@@ -33,6 +35,7 @@ export class HostExposure implements Exposure {
   ) {
     const { slot, segment, segmentOffset } = native.pin(new Uint8Array(ring.buffer), true);
     native.unpin(slot);
+    this.privateRing = qp.ownRq.ring;
     qp.ownRq.moveTo(ring);
     qp.domain.admit(link);
     this.refresh();
@@ -69,13 +72,13 @@ export class HostExposure implements Exposure {
 
   /** The peer is out, or dead. It keeps its view of the last state, so that it can say why it gets no answer. */
   close(): void {
-    const { qp, link, ring } = this;
+    const { qp, link } = this;
     if (qp.exposure !== this) return;
     qp.exposure = undefined;
     this.retry.stop();
     for (const grant of qp.domain.dismiss(link)) link.hide(grant);
     // Rebuilt from our own count: a peer that died may have taken a receive and never told us.
-    qp.ownRq.moveTo(new ReceiveRing(ring.depth, ring.maxSge));
+    qp.ownRq.moveTo(this.privateRing);
     this.afterWithdrawal?.();
   }
 

@@ -180,8 +180,9 @@ export class HostLink extends RingLink implements DirectPeer {
       imports.addSegment(message[1], fd);
     else closeAttached(fd);
 
+    // Any message counts as a wake-up, since it may have left no room in the socket for one.
+    if (!this.closed) reactor.markAwake(this);
     if (message === undefined) this.lose('the peer sent nonsense');
-    else if (kind === Message.WAKE) reactor.markAwake(this);
     else if (kind === Message.SEGMENT_GONE) imports?.removeSegment(message[1]);
     else if (kind === Message.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
     else if (kind === Message.QUEUE_PAIR) {
@@ -230,7 +231,6 @@ export class HostLink extends RingLink implements DirectPeer {
     }
     this.fences = !hasBarrier() || message[7] === 0;
     this.attach(imports);
-    reactor.markAwake(this);
   }
 
   private retryOneStalled(): void {
