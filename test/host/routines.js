@@ -1,0 +1,156 @@
+// Work for a side to do, here or in a peer.
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { alloc, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
+import { collectGarbage, descriptorsOf, segmentsOf } from './inspect.js';
+import { startFlow, startPeer } from './peer.js';
+import { ALL_RIGHTS, at } from './side.js';
+
+export { collectGarbage };
+
+export async function succeed(side, qp, wr) {
+  qp.post_send(wr);
+  const wc = await side.cq.next();
+  assert.equal(wc.status, WcStatus.SUCCESS, wc.reason);
+}
+
+/** Returns the old values. */
+export async function addOnes(side, number, remote, count) {
+  const batch = 50;
+  const results = side.register(8 * count);
+  for (let done = 0; done < count; done += batch) {
+    const list = Array.from({ length: batch }, (_, index) => ({
+      opcode: WrOpcode.ATOMIC_FETCH_AND_ADD,
+      send_flags: index === batch - 1 ? SendFlags.SIGNALED : 0,
+      sg_list: [results.sge(8 * (done + index), 8)],
+      compare_add: 1,
+      ...at(remote),
+    }));
+    await succeed(side, side.qps.get(number), list);
+  }
+  return Uint32Array.from(new BigUint64Array(results.buffer.buffer), Number);
+}
+
+/** Fills all the words of `remote` with 1, then 2 and so on, from a source that is cut at these offsets. */
+export async function writeGenerations(side, number, remote, generations, cuts) {
+  const source = side.register(remote.length);
+  const words = new Uint32Array(source.buffer.buffer);
+  const sg_list = [0, ...cuts].map((start, index) =>
+    source.sge(start, (cuts[index] ?? remote.length) - start),
+  );
+  for (let generation = 1; generation <= generations; generation++) {
+    words.fill(generation);
+    await succeed(side, side.qps.get(number), { opcode: WrOpcode.RDMA_WRITE, sg_list, ...at(remote) });
+  }
+}
+
+/** Writes 0xff all over `remote` until a write fails, and returns that one's status. */
+export async function writeFlatOut(side, number, remote) {
+  if (!(side.ones?.length >= remote.length)) side.ones = side.pd.reg_mr(Buffer.alloc(remote.length, 0xff));
+  const wr = { opcode: WrOpcode.RDMA_WRITE, sg_list: [side.ones.sge(0, remote.length)], ...at(remote) };
+  for (;;) {
+    side.qps.get(number).post_send(wr);
+    const { status } = await side.cq.next();
+    if (status !== WcStatus.SUCCESS) return status;
+  }
+}
+
+const WAYS_TO_WAIT = [
+  (cq) => cq.next(),
+  (cq) => cq.ready().then(() => cq.poll_cq(1)[0]),
+  (cq) =>
+    new Promise((resolve) => {
+      // An event may come after its completion was polled (CQ-4).
+      const look = () => {
+        cq.req_notify_cq();
+        const [wc] = cq.poll_cq(1);
+        if (wc === undefined) cq.once('notify', look);
+        else resolve(wc);
+      };
+      look();
+    }),
+];
+
+function timesSlept() {
+  return Number(
+    readFileSync('/proc/thread-self/status', 'utf8').match(/^voluntary_ctxt_switches:\t(\d+)/m)[1],
+  );
+}
+
+/**
+ * One end of a ping-pong, with nothing but the peer to wake it. It dawdles before each answer, so that the answer
+ * meets the peer at any point of going to sleep. Returns how often this thread slept.
+ */
+export async function pingPong(side, number, rounds, memory, serves) {
+  const qp = side.qps.get(number);
+  const receive = { sg_list: [side.register(8, memory).sge()] };
+  const send = { ...receive, opcode: WrOpcode.SEND_WITH_IMM, send_flags: 0 };
+  const slept = timesSlept();
+  const answer = (round) => {
+    for (const end = performance.now() + 0.15 * Math.random() ** 2; performance.now() < end;);
+    qp.post_send({ ...send, imm_data: round, send_flags: round % 32 === 31 ? SendFlags.SIGNALED : 0 });
+  };
+  qp.post_recv([receive, receive]);
+  for (let round = 0; round < rounds; round++) {
+    if (serves) answer(round);
+    let wc;
+    do {
+      wc = await WAYS_TO_WAIT[round % 3](side.cq);
+      assert.equal(wc.status, WcStatus.SUCCESS, wc.reason);
+    } while (wc.wc_flags === 0);
+    assert.equal(wc.imm_data, round);
+    qp.post_recv(receive);
+    if (!serves) answer(round);
+  }
+  return timesSlept() - slept;
+}
+
+/** Starts a peer and ends it under traffic, while another flow shares the CQ. Returns how the doomed flow ended. */
+export async function outlivePeer(side, kind) {
+  const [victim, bystander] = [startPeer(kind), (side.bystander ??= startPeer('process'))];
+  await victim.counters(); // traffic would slow its start
+  const [steadyFlow, theirs] = await startFlow(side, bystander, { timeout: 0 }, 4096);
+  // With no ACK timeout, only the death itself can end the wait.
+  const [number] = await startFlow(side, victim, { timeout: 0 });
+  await side.awaitFlow(number, Math.floor(300 * Math.random() ** 2));
+  await sleep(5 * Math.random());
+  const ended = victim.kill();
+  await side.awaitFlow(number);
+  const { failure } = await side.endFlow(number);
+  const steady = await side.awaitFlow(steadyFlow, 40);
+  await Promise.all([side.endFlow(steadyFlow), bystander.endFlow(theirs)]);
+  return { failure, ended: await ended, steady };
+}
+
+export async function holdings() {
+  await collectGarbage();
+  return { descriptors: descriptorsOf(process), segments: segmentsOf(process).length };
+}
+
+/** Registers each of many small allocations, and returns the first and the last. */
+export function addSmallRegions(side, count) {
+  const regions = Array.from({ length: count }, (_, index) =>
+    side.pd.reg_mr(alloc(64 + (index % 4000)), ALL_RIGHTS),
+  );
+  return [regions[0], regions.at(-1)].map((mr) => (side.regions.set(mr.rkey, mr), mr.remote()));
+}
+
+/** Writes numbered pieces of 1 MiB over every `stride`th MiB of `remote`, and reads them back. Returns how many match. */
+export async function writeAndReadBack(side, number, remote, stride) {
+  const qp = side.qps.get(number);
+  const [piece, copy] = [side.register(2 ** 20), side.register(2 ** 20)];
+  const offsets = [];
+  for (let offset = remote.length - piece.length; offset >= 0; offset -= stride * piece.length)
+    offsets.push(offset);
+  for (const offset of offsets) {
+    piece.buffer.fill(`${offset} `);
+    await succeed(side, qp, { opcode: WrOpcode.RDMA_WRITE, sg_list: [piece.sge()], ...at(remote, offset) });
+  }
+  let matches = 0;
+  for (const offset of offsets) {
+    await succeed(side, qp, { opcode: WrOpcode.RDMA_READ, sg_list: [copy.sge()], ...at(remote, offset) });
+    if (copy.buffer.equals(piece.buffer.fill(`${offset} `))) matches++;
+  }
+  return matches;
+}
