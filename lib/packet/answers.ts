@@ -9,6 +9,7 @@ import { Range } from '../core/range.js';
 import { packetsFor } from '../core/requester.js';
 import { appendRemote } from '../core/responder.js';
 import { creditCode, nakFor, psnDistance, Syndrome } from './aeth.js';
+import { LossGauge } from './congestion.js';
 import { compose, emit, MAX_HEADER_BYTES } from './emit.js';
 import type { Headers } from './headers.js';
 import { ACKNOWLEDGE, ATOMIC_ACKNOWLEDGE, place, READ_RESPONSES, type PacketKind } from './opcodes.js';
@@ -49,6 +50,7 @@ export class Answers implements Acknowledger, Sender {
   private ackRepeats = false;
   private nak = NO_NAK;
   private nakPsn = 0;
+  private readonly losses = new LossGauge();
   private owing = false;
   private owedAtLull = 0;
   /** Fetches accepted in the link's present batch, whose answers the requester cannot have seen. */
@@ -109,6 +111,7 @@ export class Answers implements Acknowledger, Sender {
 
   /** A sequence or RNR NAK for the expected PSN. */
   refuseForNow(syndrome: number): void {
+    if (syndrome === Syndrome.SEQUENCE_NAK) this.losses.onGap();
     this.nak = syndrome;
     this.nakPsn = this.qp.ownRq.ring.expectedPsn;
     this.owe(false);
@@ -172,6 +175,7 @@ export class Answers implements Acknowledger, Sender {
     this.ackDue = false;
     this.nak = NO_NAK;
     emit(qp, path.link, path, !isNak && this.ackRepeats);
+    if (!isNak && this.losses.onAck() && path.link.hasRoom(MAX_HEADER_BYTES)) emit(qp, path.link, path, true);
   }
 
   private owe(patient: boolean): void {

@@ -30,6 +30,8 @@ export class Completer {
   private deadlineUs = 0.5;
   /** An implied NAK has been acted on, and nothing has been answered since (PK-6). */
   private inGap = false;
+  /** The oldest packet is known to be lost, rather than only overdue. */
+  private missed = false;
   /** There has been progress since the timer was set. */
   private progressed = false;
 
@@ -46,8 +48,14 @@ export class Completer {
     this.timer.stop();
   }
 
-  /** Sets the timer for what is in flight now (RT-1). `fresh` says that new packets have just been sent. */
-  watch(fresh: boolean): void {
+  /** Whether an answer to the packet at the cursor could only be to its next sending, and so can be timed. */
+  get canTime(): boolean {
+    const { cursor, horizon, answered } = this.flight;
+    return cursor === horizon || (this.missed && cursor === answered);
+  }
+
+  /** Sets the timer for what is in flight now (RT-1). `fresh` says that `psn` has just been sent and can be timed. */
+  watch(fresh: boolean, psn = 0): void {
     const { qp, flight, roundTrip, timer } = this;
     if (flight.paused) return;
     const restart = this.progressed || !timer.running;
@@ -55,7 +63,7 @@ export class Completer {
     if (!restart && !timing) return;
     const nowUs = qp.context.runtime.nowUs();
     if (this.progressed) roundTrip.onAnswered(flight.answered, nowUs);
-    if (fresh && roundTrip.wantsSample) roundTrip.onSent(flight.horizon, nowUs);
+    if (fresh && roundTrip.wantsSample) roundTrip.onSent(psn, nowUs);
     this.progressed = false;
     if (flight.isEmpty || qp.timeout === 0) timer.stop();
     else if (restart) {
@@ -66,6 +74,7 @@ export class Completer {
 
   /** Sends all that is unanswered again, at no cost in retries. */
   resend(): void {
+    this.missed = false;
     this.roundTrip.onResend();
     this.flight.goBack();
     this.host.run();
@@ -118,7 +127,7 @@ export class Completer {
   private onProgress(psn: number): void {
     this.flight.onAnswered(psn);
     this.retries.restore();
-    this.inGap = this.flight.paused = false;
+    this.inGap = this.missed = this.flight.paused = false;
     this.progressed = true;
   }
 
@@ -203,7 +212,8 @@ export class Completer {
   private retry(reason: string): void {
     if (!this.retries.spend(() => reason)) return;
     this.flight.window?.onLoss();
-    this.roundTrip.onLoss();
+    this.roundTrip.onLoss(this.flight.answered, this.qp.context.runtime.nowUs());
+    this.missed = true;
     this.flight.goBack();
     this.timer.stop();
   }

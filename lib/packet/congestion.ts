@@ -6,6 +6,8 @@ const BUFFER_SHARE = 2.5;
 const MIN_PATIENCE_US = 250;
 const FIRST_PATIENCE_US = 100_000;
 const MAX_BACKOFF = 24;
+/** So many ACKs make up for one gap. */
+const ACKS_PER_GAP = 128;
 
 /** How many packets may be unanswered: it grows while they arrive and shrinks when they are lost. */
 export class CongestionWindow {
@@ -65,10 +67,10 @@ export class RoundTrip {
     return !this.timing;
   }
 
-  /** Times the answer that covers everything before `endPsn`. */
-  onSent(endPsn: number, nowUs: number): void {
+  /** Times the first answer that covers `psn`. */
+  onSent(psn: number, nowUs: number): void {
     this.timing = true;
-    this.timedPsn = endPsn;
+    this.timedPsn = psn;
     this.sentUs = nowUs;
   }
 
@@ -76,7 +78,7 @@ export class RoundTrip {
     // An answer right after a resend suggests loss rather than a slower path, though it may be one to an earlier try.
     if (nowUs - this.resentUs < this.usualUs) this.backoff >>= 1;
     this.resentUs = -Infinity;
-    if (!this.timing || ((endPsn - this.timedPsn) | 0) < 0) return;
+    if (!this.timing || ((endPsn - this.timedPsn) | 0) <= 0) return;
     this.timing = false;
     // Until now the backoff had to stand: on a path that has slowed, nothing else would let an answer be timed.
     this.backoff = 0;
@@ -86,8 +88,9 @@ export class RoundTrip {
     this.smoothedUs = first ? sample : 0.875 * this.smoothedUs + 0.125 * sample;
   }
 
-  /** The peer says that packets get lost, so it is not that answers are slow. Under steady loss few can be timed. */
-  onLoss(): void {
+  /** The peer has all before `psn` and misses that one, so it is not that answers are slow. */
+  onLoss(psn: number, nowUs: number): void {
+    this.onAnswered(psn, nowUs);
     this.timing = false;
     this.backoff = 0;
   }
@@ -100,5 +103,19 @@ export class RoundTrip {
   onOverdue(nowUs: number): void {
     this.resentUs = nowUs;
     this.backoff = Math.min(this.backoff + 1, MAX_BACKOFF);
+  }
+}
+
+/** A responder's view of whether its path keeps losing packets: three gaps within a few hundred ACKs say so. */
+export class LossGauge {
+  private level = 0;
+
+  onGap(): void {
+    this.level = Math.min(this.level + ACKS_PER_GAP, 4 * ACKS_PER_GAP);
+  }
+
+  /** Counts an ACK. True if it had better go twice: when the last one is lost, the requester stands idle. */
+  onAck(): boolean {
+    return this.level > 0 && this.level-- > 2 * ACKS_PER_GAP;
   }
 }

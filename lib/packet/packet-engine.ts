@@ -41,10 +41,10 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
     if (path?.link === undefined) return;
     const { link } = path;
     const wasIdle = flight.cursor === flight.answered;
-    const { horizon } = flight;
-    const allNew = flight.cursor === horizon;
+    const { cursor } = flight;
+    const { canTime } = this.completer;
     const sent = this.requester.send(link, path);
-    if (qp.type === QpType.RC) this.completer.watch(sent && allNew);
+    if (qp.type === QpType.RC) this.completer.watch(sent && canTime, wasIdle ? flight.answered : cursor);
     if (!sent) return;
     if (wasIdle && this.requestLull === link.lulls) this.answers.patient = true;
     copies.flush();

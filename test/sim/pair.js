@@ -1,9 +1,10 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Access, QpType, WrOpcode } from 'soft-rdma';
+import { QpType, WrOpcode } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { onTestFinished } from 'vitest';
+import { ALL_RIGHTS } from '../support/region.js';
 
 export function network(options) {
   const net = new Network({ seed: 7, ...options });
@@ -22,7 +23,7 @@ export function connect(devices, { type = QpType.RC, attr } = {}) {
   const ends = devices.map((device) => {
     const pd = device.alloc_pd();
     const cq = device.create_cq(4096);
-    const mr = pd.reg_mr(Buffer.alloc(1 << 16), Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+    const mr = pd.reg_mr(Buffer.alloc(1 << 16), ALL_RIGHTS);
     const qp = pd.create_qp({ qp_type: type, send_cq: cq, recv_cq: cq, cap: { max_send_wr: 4096 } });
     return { device, cq, mr, qp };
   });
