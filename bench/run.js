@@ -3,16 +3,18 @@ import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { runJob } from './harness/actors.js';
+import { canMakeLink, LINK_MISSING } from './harness/lossy-link.js';
 import { UCX_MISSING, ucxVersion } from './harness/ucx.js';
 import { reportWriter } from './report/docs.js';
 import { renderMachine, renderNotes, renderTable } from './report/tables.js';
 import { connections } from './sections/connections.js';
 import { copy } from './sections/copy.js';
 import { footprint } from './sections/footprint.js';
+import { loss } from './sections/loss.js';
 import { sweep } from './sections/sweep.js';
 import { table } from './sections/table.js';
 
-const SECTIONS = { table, connections, footprint, copy, sweep };
+const SECTIONS = { table, loss, connections, footprint, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 
@@ -93,6 +95,7 @@ async function measure(options, show) {
     ucx: !machine.ucx && UCX_MISSING,
     zeromq:
       !isInstalled('zeromq') && 'zeromq is missing, so it is left out. Install it with `npm install zeromq`.',
+    'lossy link': !canMakeLink() && LINK_MISSING,
     'two cores': settings.cpus.length < 2 && 'There is only one core, so rows that need two are left out.',
   };
   const note = (text) => results.notes.includes(text) || results.notes.push(text);

@@ -40,10 +40,14 @@ function actorOn(target, send, end) {
   };
 }
 
-/** Node's own flags are handed on, so `node --cpu-prof bench/run.js` profiles every process. */
-export function startProcess(job, cpu, node = process.execPath, limitMs = TIME_LIMIT_MS) {
+/**
+ * Node's own flags are handed on, so `node --cpu-prof bench/run.js` profiles every process. `launcher` is a command
+ * that starts Node.
+ */
+export function startProcess(job, cpu, node = process.execPath, limitMs = TIME_LIMIT_MS, launcher = []) {
   const flags = new Set([...process.execArgv, '--expose-gc']);
-  const child = spawnPinned(cpu, node, [...flags, ENTRY, jobUrl(job)], {
+  const [command, ...args] = [...launcher, node, ...flags, ENTRY, jobUrl(job)];
+  const child = spawnPinned(cpu, command, args, {
     stdio: ['ignore', 2, 2, 'ipc'],
     timeout: limitMs,
     killSignal: 'SIGKILL',

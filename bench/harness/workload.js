@@ -46,6 +46,12 @@ export function fillPattern(buffer) {
   return buffer.fill(pattern());
 }
 
+/** One small `source` that holds every piece of an endless pattern. Piece `index` starts at `offsetOf(index)`. */
+export function patternPieces(size) {
+  const source = fillPattern(Buffer.alloc(size + PATTERN_BYTES));
+  return { source, offsetOf: (index) => (index * size) % PATTERN_BYTES };
+}
+
 export function checkPattern(buffer) {
   const expected = pattern();
   for (let offset = 0; offset < buffer.length; offset += PATTERN_BYTES) {

@@ -2,6 +2,7 @@
 import { traffic, versusTable } from '../harness/compare.js';
 import { ucxContenders } from '../harness/ucx.js';
 import { KiB, MiB } from '../harness/workload.js';
+import { besideTcp } from './loss.js';
 
 /** A row that sets one kind of traffic beside the UCX test that does the same. */
 export function besideUcx(id, work, spec, goal, more) {
@@ -26,6 +27,7 @@ const ROWS = [
   besideUcx('udp-send-64', 'UDP, 64 B SEND, lists of 32', send('udp', 64), 4, { floor: 2 }),
   besideUcx('udp-write-1m', 'UDP, 1 MiB WRITE', write('udp', MiB), 1.1),
   besideUcx('udp-latency', 'UDP, 8 B SEND latency', send('udp', 8, { latency: true }), 1),
+  besideTcp('udp-lossy', 'UDP, 1500-byte MTU, 1% loss, 1 MiB WRITE', { loss: 0.01, goal: 0.5 }),
 ];
 
 export async function* table(context) {
