@@ -44,13 +44,5 @@ export async function send(bytes, { endpoint, memory }) {
     if (wc.status !== WcStatus.SUCCESS) throw failure(wc);
   }
   const { resent_packets, port_xmit_packets } = device.counters();
-  console.error(
-    JSON.stringify(
-      Object.fromEntries(
-        Object.entries(device.counters()).filter(([k, v]) => v && !/unicast|data|copy|work/.test(k)),
-      ),
-    ),
-    process.cpuUsage(),
-  );
   return { seconds: (performance.now() - start) / 1000, resent: resent_packets / port_xmit_packets };
 }
