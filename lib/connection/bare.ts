@@ -13,7 +13,7 @@ import { Deferred } from './deferred.js';
 import { DeviceUse } from './devices.js';
 import { servePort } from './listen.js';
 import { Backlog, Listener, type NetworkAddress } from './listener.js';
-import { resolveHost } from './network.js';
+import { resolveCallee } from './network.js';
 import { parseDevice, describe, parseBacklog, parseNetworkAddress, parseTimeout } from './options.js';
 import { Attempt } from './rendezvous.js';
 
@@ -163,7 +163,7 @@ export async function connectQp(qp: Qp, options: ConnectQpOptions): Promise<QpCo
   const side = sideOf(qp, options, CmKind.REQ);
   const manager = ConnectionManager.of(qp.pd.device);
   return handshake(qp, options, describe(place), async (attempt) => {
-    const call = manager.call(await attempt.wait(resolveHost(place.host)), place.udpPort);
+    const call = manager.call(await attempt.wait(resolveCallee(place.host)), place.udpPort);
     call.connect(side, place.port);
     return call;
   });

@@ -2,7 +2,7 @@ import { reactor } from '../link/reactor.js';
 import { ConnectionManager } from './cm.js';
 import { Connection } from './connection.js';
 import { defaultDevice } from './devices.js';
-import { localAddressFor, resolveHost } from './network.js';
+import { localAddressFor, resolveCallee } from './network.js';
 import { type ConnectOptions, describe, parseConnect } from './options.js';
 import { PathCaller } from './path.js';
 import { Attempt } from './rendezvous.js';
@@ -26,7 +26,7 @@ export async function connect(options: ConnectOptions): Promise<Connection> {
       session = new Session(given.device ?? defaultDevice(), settings);
       session.join(new PathCaller(session.wire.qp, place.path), true);
     } else {
-      const gid = await attempt.wait(resolveHost(place.host));
+      const gid = await attempt.wait(resolveCallee(place.host));
       // Any free UDP port will do for a peer like us, and leaves the well-known one to listeners.
       const device =
         given.device ??

@@ -62,7 +62,7 @@ async function serveNetwork(
     });
     udpPort = device.query_port().udp_port!;
   }
-  return { host: gid.toAddress(), port, udpPort };
+  return { host: given && gid.isUnspecified ? given.address! : gid.toAddress(), port, udpPort };
 }
 
 /** Listens on this host, for callers of the same user. A socket file that a dead listener left is replaced. */

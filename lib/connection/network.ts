@@ -26,6 +26,12 @@ export async function resolveHost(host: string): Promise<Gid> {
   );
 }
 
+/** As in `node:net`, to call a wildcard is to call this host. */
+export async function resolveCallee(host: string): Promise<Gid> {
+  const gid = await resolveHost(host);
+  return gid.isUnspecified ? Gid.parse(gid.isIpv4 ? '127.0.0.1' : '::1')! : gid;
+}
+
 /** The local addresses that `host` stands for: itself, or all that `0.0.0.0` or `::` cover at present. */
 export function expandWildcard(host: Gid): Gid[] {
   if (!host.isUnspecified) return [host];

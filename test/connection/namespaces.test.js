@@ -31,16 +31,16 @@ test('a name with addresses of both families reaches a listener on IPv4', async 
   expect(output).toBe('127.0.0.1\n');
 });
 
-test('a wildcard listens on every address', async () => {
+test('a wildcard listens on every address, and a call to it reaches this host', async () => {
   const setUp = 'ip link set lo up && ip address add 192.0.2.7/32 dev lo && exec "$@"';
   const script = `
     const listener = await listen({ host: '0.0.0.0', port: 7471 });
-    for (const host of ['127.0.0.1', '192.0.2.7']) {
+    for (const host of ['127.0.0.1', '192.0.2.7', listener.address().host]) {
       const conn = await connect({ host, port: 7471 });
       console.log((await listener.accept()).device.address);
       await conn.close();
     }
     await listener.close();`;
   const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, 'sh', '-c', setUp, 'sh']));
-  expect(output).toBe('127.0.0.1\n192.0.2.7\n');
+  expect(output).toBe('127.0.0.1\n192.0.2.7\n127.0.0.1\n');
 });

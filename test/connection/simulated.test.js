@@ -184,6 +184,12 @@ describe('closing', () => {
     }));
 });
 
+test("a wildcard on a given device is that device's address", () =>
+  simulate({}, async ({ far, server, client }) => {
+    const [caller] = await pair({ ...server, host: '0.0.0.0' }, client);
+    expect(caller.remoteAddress).toBe(far.address);
+  }));
+
 test('the same seed gives the same run', async () => {
   const run = () =>
     simulate({ ...HARSH, seed: 9 }, async ({ net, server, client }) => {
