@@ -144,7 +144,7 @@ export class Inbox {
     const { landingFor } = this;
     const landing = this.landings.shift();
     if (!landing) throw violation('wrote a message with no room granted');
-    landing.mr.close();
+    landing.seal();
     this.landingFor = undefined;
     this.asked = 0;
     const inRun = !landingFor && length <= MAX_SPARE_BYTES && suits(this.lastCapacity, length);

@@ -11,18 +11,26 @@ export class Landing {
 
   /** Without `into`, the memory is ours to hand out. */
   constructor(wire: Wire, messageBytes: number, into?: Buffer) {
-    if (into === undefined && wire.isLocal) this.block = blockPool.take(messageBytes);
+    if (into === undefined && wire.isLocal) this.block = blockPool.take(messageBytes, wire.pd);
     // Zeroed, since a peer can report a message that it never wrote. Its pages cost nothing until it does.
     this.bytes = into?.subarray(0, messageBytes) ?? this.block?.bytes ?? Buffer.alloc(messageBytes);
-    this.mr = wire.pd.reg_mr(this.bytes, Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+    const kept = this.block?.region;
+    this.mr =
+      kept && !kept.closed ? kept : wire.pd.reg_mr(this.bytes, Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+    if (this.block) this.block.region = this.mr;
   }
 
-  /** The message, for the caller to keep. The region must be closed. */
+  /** The peer has written its message. */
+  seal(): void {
+    if (!this.block) this.mr.close();
+  }
+
+  /** The message, for the caller to keep. It must be sealed. */
   handOut(length: number): Buffer {
     return this.block ? blockPool.lend(this.block, length) : this.bytes.subarray(0, length);
   }
 
-  /** Gives the memory up, unused or copied from. The region must be closed. */
+  /** Gives the memory up, unused or copied from. It must be sealed, or its region closed. */
   release(): void {
     if (this.block) blockPool.giveBack(this.block);
   }

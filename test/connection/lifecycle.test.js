@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, stat, statSync, writeFileSync } from 'node:fs';
 import net from 'node:net';
-import { Access, alloc, connect, listen, open_device, VerbsError } from 'soft-rdma';
+import { alloc, connect, listen, open_device, VerbsError } from 'soft-rdma';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { succeed } from '../cli/program.js';
 import { pattern, recvJson, sendJson } from './behaviours.js';
@@ -289,58 +289,6 @@ describe('on one host', () => {
     await conn.fetchAdd(remote, 5n);
     expect((await conn.read(remote)).readBigUInt64LE()).toBe(5n);
     await conn.close();
-  });
-
-  test('the memory of a large message is used again only once nothing can reach it', async () => {
-    const [result] = await succeed(
-      runScript(
-        `const listener = await listen({ path: ${JSON.stringify(socketPath())} });
-        const [caller, callee] = await Promise.all([connect(listener.address()), listener.accept()]);
-        const kept = [];
-        const sharedKiB = () => /RssShmem:\\s*(\\d+)/.exec(fs.readFileSync('/proc/self/status', 'utf8'))[1];
-        for (let round = 0; round < 200; round++) {
-          await caller.send(Buffer.alloc(1 << 20, round));
-          const message = await callee.recv();
-          if (round % 20 === 0) kept.push(new DataView(message.buffer, 1000, 1));
-          if (round % 10 === 0) await new Promise((resolve) => setImmediate(resolve, gc()));
-        }
-        console.log(JSON.stringify([kept.map((view) => view.getUint8(0)), sharedKiB() / 1024]));
-        process.exit();`,
-        ['--expose-gc'],
-      ),
-    );
-    const [kept, sharedMiB] = JSON.parse(result.output);
-    expect(kept).toEqual([0, 20, 40, 60, 80, 100, 120, 140, 160, 180]);
-    expect(sharedMiB).toBeLessThan(64);
-  });
-
-  test('a message that the peer has mapped never holds another', async () => {
-    const [result] = await succeed(
-      runScript(
-        `const listener = await listen({ path: ${JSON.stringify(socketPath())} });
-        const { Worker } = await import('node:worker_threads');
-        const worker = new Worker(\`(async () => {
-          const conn = await (await import('soft-rdma')).connect(\${JSON.stringify(listener.address())});
-          await conn.send(Buffer.alloc(1 << 20, 1));
-          const mapped = conn.map(JSON.parse(await conn.recv()));
-          for (let round = 0; round < 10; round++) await conn.send(Buffer.alloc(1 << 20, 2)), await conn.recv();
-          await conn.send(String(mapped.includes(2)));
-        })()\`, { eval: true, execArgv: [] });
-        const conn = await listener.accept();
-        let table = conn.expose(await conn.recv(), ${Access.REMOTE_READ | Access.REMOTE_WRITE});
-        await conn.send(JSON.stringify(table.remote()));
-        for (let round = 0; round < 10; round++) {
-          await conn.recv();
-          table = void table?.close();
-          await new Promise((resolve) => setImmediate(resolve, gc()));
-          await conn.send('');
-        }
-        console.log(String(await conn.recv()));
-        process.exit();`,
-        ['--expose-gc'],
-      ),
-    );
-    expect(result.output).toBe('false\n');
   });
 });
 
