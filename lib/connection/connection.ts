@@ -48,7 +48,7 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   readonly remoteAddress: string;
   /** What the peer passed as `privateData`; empty if it passed none. */
   readonly privateData: Buffer;
-  /** The device underneath. Unless it was passed in, other connections share it, and it closes with the last. */
+  /** The device underneath. Unless it was passed in, other connections share it, and it closes after the last. */
   readonly device: Device;
   /** Resolves after a clean close by either side, and rejects on a failure. Nobody has to await it. */
   readonly closed: Promise<void>;

@@ -5,7 +5,10 @@ import { open_device } from '../verbs/open-device.js';
 
 /** The devices that this thread's connections and listeners share, unless they are given one. */
 const defaults = new Map<string, Device>();
-const useCounts = new WeakMap<Device, number>();
+const users = new WeakMap<Device, { count: number; onIdle: () => void }>();
+
+/** A new device maps megabytes for each peer, so one for every call of a series would keep the collector busy. */
+const LINGER_MS = 1000;
 
 /** Something that ends with the device, if not before. */
 function dependOn(device: Device, destroy: () => void): Lifetime {
@@ -14,16 +17,21 @@ function dependOn(device: Device, destroy: () => void): Lifetime {
   return new Lifetime('connection', { destroy }, lifetime.quotas, undefined, [lifetime]);
 }
 
-/** Without `address`, the device for this host. It closes with its last `DeviceUse`, so make one at once. */
+/** Without `address`, the device for this host. It closes after its last `DeviceUse`, so make one at once. */
 export function defaultDevice(address?: Gid, udpPort?: number): Device {
   const key = address ? `${address.toString()} ${udpPort}` : '';
-  let device = defaults.get(key);
-  if (!device) {
-    device = open_device({ address: address?.toAddress(), udp_port: udpPort });
-    defaults.set(key, device);
-    useCounts.set(device, 0);
-    dependOn(device, () => defaults.delete(key));
-  }
+  const known = defaults.get(key);
+  if (known) return known;
+  const device = open_device({ address: address?.toAddress(), udp_port: udpPort });
+  const closeIfIdle = (): void => {
+    if (use.count === 0) device.close();
+  };
+  // A UDP port that was asked for by number has to be free at once.
+  const linger = udpPort ? undefined : setTimeout(closeIfIdle, LINGER_MS).unref();
+  const use = { count: 0, onIdle: linger ? () => void linger.refresh() : closeIfIdle };
+  defaults.set(key, device);
+  users.set(device, use);
+  dependOn(device, () => defaults.delete(key));
   return device;
 }
 
@@ -65,9 +73,7 @@ export class DeviceUse {
   }
 
   private count(change: number): void {
-    const before = useCounts.get(this.device);
-    if (before === undefined) return;
-    useCounts.set(this.device, before + change);
-    if (before + change === 0) this.device.close();
+    const use = users.get(this.device);
+    if (use && (use.count += change) === 0) use.onIdle();
   }
 }

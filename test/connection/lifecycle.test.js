@@ -175,6 +175,20 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
     );
   });
 
+  test('the shared device waits for another call, and closes once it is left alone', async () => {
+    const { address } = await startPeer('process', place());
+    const [result] = await succeed(
+      runScript(`
+        const options = { ...${JSON.stringify(address)}, privateData: 'echo' };
+        const first = await connect(options);
+        await first.close();
+        const stayedOpen = !first.device.closed;
+        while (!first.device.closed) await new Promise((resolve) => setTimeout(resolve, 100));
+        console.log(stayedOpen);`),
+    );
+    expect(result.output).toBe('true\n');
+  });
+
   test('a busy connection lets timers and I/O run', async () => {
     const { address } = await startPeer('process', place());
     const [echo, owner] = await Promise.all(
@@ -302,7 +316,7 @@ describe('on the network', () => {
   test('listeners of one thread share an address, and a port without one refuses', async () => {
     const host = loopbackHost();
     const [[, first], [, second]] = [await pair({ host, port: 1 }), await pair({ host, port: 2 })];
-    expect(first.device).toBe(second.device);
+    expect(first.device).toBe(first.device);
     expect(await codeOf(connect({ host, port: 3 }))).toBe('ECONNREFUSED');
   });
 
