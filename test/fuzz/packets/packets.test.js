@@ -2,7 +2,7 @@
 import fc from 'fast-check';
 import { test } from 'vitest';
 import { fuzzOptions, fuzzTimeout } from '../options.js';
-import { Peer, step } from './steps.js';
+import { Peer, scripts } from './steps.js';
 import { Target } from './target.js';
 
 /** Most of the code lies behind the states that receive. */
@@ -24,19 +24,15 @@ test.for([
   ['UC', 60],
   ['UD', 60],
 ])('PK-9 MR-3 no packet harms a %s queue pair, in any state', fuzzTimeout, ([type, quickRuns]) => {
-  const property = fc.property(
-    setUps(type),
-    fc.array(step, { maxLength: 30, size: 'max' }),
-    (setUp, steps) => {
-      const target = new Target(setUp);
-      try {
-        const peer = new Peer(target, type);
-        for (const each of steps) peer[each.does](each);
-        target.check();
-      } finally {
-        target.net.close();
-      }
-    },
-  );
+  const property = fc.property(setUps(type), scripts, (setUp, steps) => {
+    const target = new Target(setUp);
+    try {
+      const peer = new Peer(target, type);
+      for (const each of steps) peer[each.does](each);
+      target.check();
+    } finally {
+      target.net.close();
+    }
+  });
   fc.assert(property, fuzzOptions(quickRuns));
 });

@@ -59,24 +59,26 @@ const answer = fc.record({
 
 const OPCODES = ['SEND', 'RDMA_WRITE', 'RDMA_READ', 'RDMA_READ', 'ATOMIC_FETCH_AND_ADD'];
 
-export const step = fc.oneof(
-  { weight: 5, arbitrary: request },
-  { weight: 3, arbitrary: answer },
-  { weight: 2, arbitrary: fc.record({ does: fc.constant('postReceive'), bytes: sizeUpTo(2 * MTU) }) },
-  {
-    weight: 2,
-    arbitrary: fc.record({
-      does: fc.constant('postSend'),
-      name: fc.constantFrom(...OPCODES),
-      bytes: sizeUpTo(2 * MTU),
-    }),
-  },
-  fc.record({
-    does: fc.constant('noise'),
-    bytes: fc.uint8Array({ minLength: 12, maxLength: 64, max: 0x7f }),
-  }),
-  fc.record({ does: fc.constant('wait'), us: fc.constantFrom(20, 1100) }),
-);
+const action = (does, fields) => fc.record({ does: fc.constant(does), ...fields });
+
+/** Steps that lean, by their weights, on the responder or on the requester. */
+function steps([responder, requester]) {
+  const step = fc.oneof(
+    { weight: 2 * responder, arbitrary: request },
+    { weight: responder, arbitrary: action('postReceive', { bytes: sizeUpTo(2 * MTU) }) },
+    { weight: requester, arbitrary: answer },
+    {
+      weight: requester,
+      arbitrary: action('postSend', { name: fc.constantFrom(...OPCODES), bytes: sizeUpTo(2 * MTU) }),
+    },
+    { weight: 3, arbitrary: action('revive') },
+    action('noise', { bytes: fc.uint8Array({ minLength: 12, maxLength: 64, max: 0x7f }) }),
+    action('wait', { us: fc.constantFrom(20, 1100) }),
+  );
+  return fc.array(step, { maxLength: 30, size: 'max' });
+}
+
+export const scripts = fc.oneof(steps([5, 1]), steps([1, 8]), steps([3, 3]));
 
 /** The packets of a message whose opcodes are named `${name}_FIRST` and so on. */
 function segments(name, bytes, ending = '') {
@@ -109,6 +111,10 @@ export class Peer {
   constructor(target, type) {
     this.#target = target;
     this.#transport = { RC: 0, UC, UD }[type];
+  }
+
+  revive() {
+    this.#target.reviveIfFailed();
   }
 
   postReceive({ bytes }) {

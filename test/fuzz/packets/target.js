@@ -33,6 +33,7 @@ export class Target {
   #srq;
   #ah;
   #socket;
+  #start;
 
   constructor({ type, state, usesSrq, psn, depth }) {
     this.net = new Network({ seed: 1, delayUs: 1 });
@@ -45,7 +46,16 @@ export class Target {
     this.#original = Buffer.from(this.#memory);
     if (usesSrq && type !== 'UC') this.#srq = this.#pd.create_srq({ max_wr: 128, max_sge: 2 });
     this.qp = this.#createQp(type, this.#srq);
-    this.#reach(state, psn, depth);
+    this.#start = () => this.#reach(state, psn, depth);
+    this.#start();
+  }
+
+  /** Most faults end in ERR, where there is little left to find. */
+  reviveIfFailed() {
+    if (this.state !== 'ERR') return;
+    this.#flush();
+    this.qp.modify_qp({ qp_state: QpState.RESET });
+    this.#start();
   }
 
   get state() {
@@ -107,18 +117,22 @@ export class Target {
     expect(unchanged.findIndex((byte, at) => byte !== this.#original[at])).toBe(-1);
     expect(this.device.counters().drop_bad_icrc).toBe(0);
 
-    if (this.state !== 'RESET') this.qp.modify_qp({ qp_state: QpState.ERR });
-    const ids = this.#cq.poll_cq(1024).map(({ wr_id }) => wr_id);
-    expect(ids.filter((id) => id !== 'shared').toSorted((a, b) => a - b)).toEqual([
-      ...Array(this.#posted).keys(),
-    ]);
-
+    this.#flush();
     const fresh = this.#createQp('RC');
     const { addr, rkey } = this.regions.open;
     fresh.connect(fresh.endpoint());
     fresh.post_send({ opcode: WrOpcode.RDMA_READ, sg_list: this.#landing(8), remote_addr: addr, rkey });
     this.wait(10);
     expect(this.#cq.poll_cq()).toMatchObject([{ status: WcStatus.SUCCESS }]);
+  }
+
+  #flush() {
+    if (this.state !== 'RESET') this.qp.modify_qp({ qp_state: QpState.ERR });
+    const ids = this.#cq.poll_cq(1024).map(({ wr_id }) => wr_id);
+    expect(ids.filter((id) => id !== 'shared').toSorted((a, b) => a - b)).toEqual([
+      ...Array(this.#posted).keys(),
+    ]);
+    this.#posted = 0;
   }
 
   #register(name) {
