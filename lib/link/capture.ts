@@ -14,6 +14,14 @@ function captureError(file: string, error: unknown): VerbsError {
   });
 }
 
+/** RoCEv2 leaves the UDP checksum 0, which Wireshark marks as an error on IPv6. */
+function fillUdpChecksum(ipv6: Buffer): void {
+  const [protocolAt, addressesAt, lengthAt, checksumAt] = [6, 8, 44, 46];
+  let sum = ipv6[protocolAt] + ipv6.readUInt16BE(lengthAt);
+  for (let at = addressesAt; at < ipv6.length; at++) sum += ipv6[at] << (at % 2 ? 0 : 8);
+  ipv6.writeUInt16BE(0xffff - (sum % 0xffff), checksumAt);
+}
+
 /** Writes IP packets to a pcap file, unbuffered, so that it is whole however the program ends. */
 export class Capture {
   private readonly fd: number;
@@ -37,7 +45,9 @@ export class Capture {
   record(packet: Uint8Array): void {
     const us = Math.floor(this.clockUs());
     const header = Uint32Array.of(us / 1e6, us % 1e6, packet.length, packet.length);
-    this.write(Buffer.concat([new Uint8Array(header.buffer), packet]));
+    const record = Buffer.concat([new Uint8Array(header.buffer), packet]);
+    if (packet[0] >> 4 === 6) fillUdpChecksum(record.subarray(header.byteLength));
+    this.write(record);
   }
 
   /** Throws if a write failed. Traffic went on regardless. */
