@@ -80,7 +80,10 @@ export async function measure(
   const script = scriptOf(session, sizes);
   await follow(session, script, sizes, async (size) => {
     const timeUp = performance.now() + (length.seconds ?? Infinity) * 1000;
-    const row = await session.measure(size, length, !script.isWriteLatency, (loop) => {
+    // ib_write_lat waits for ever for the acknowledgement of its last message, so it must be the one to stop.
+    const outlasts = script.isWriteLatency && length.seconds !== undefined;
+    const ourLength = outlasts ? { iterations: Infinity } : length;
+    const row = await session.measure(size, ourLength, !script.isWriteLatency, (loop) => {
       if (length.seconds === undefined) return leftAtTheEnd(session, loop);
       const hasLeft = script.isWriteLatency && session.exchange.ended;
       return loop.count > 0 && (hasLeft || performance.now() > timeUp + GRACE_MS);
