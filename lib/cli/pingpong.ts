@@ -8,7 +8,7 @@ import type { Exchange } from './exchange.js';
 import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, meet, readMtu } from './hosts.js';
 import { Bounce } from './loops.js';
 import { DONE, PINGPONG_ADDRESS, type QpAddress } from './records.js';
-import { checkDatagramFits, QP_TYPES, Side } from './side.js';
+import { checkDatagramFits, type PathOptions, QP_TYPES, Side } from './side.js';
 
 const USAGE = `Usage: soft-rdma pingpong [rc|uc|ud] [options]         wait for a client
        soft-rdma pingpong [rc|uc|ud] [options] HOST    connect to the server at HOST
@@ -69,6 +69,22 @@ function describe({ qp_num, psn, gid }: QpAddress): string {
   return `QPN ${hex(qp_num)}, PSN ${hex(psn)}, GID ${gid}`;
 }
 
+/** Trades addresses with the peer and connects to it. Gives the peer's. */
+export async function introduce(side: Side, exchange: Exchange, path: PathOptions): Promise<QpAddress> {
+  const ours = side.address();
+  if (exchange.isClient) exchange.write(PINGPONG_ADDRESS, ours);
+  const theirs = await exchange.read(PINGPONG_ADDRESS);
+  // The client sends as soon as it has the server's answer, so the server must be ready before it answers.
+  side.connect(theirs, path);
+  if (exchange.isClient) {
+    exchange.write(DONE, undefined);
+  } else {
+    exchange.write(PINGPONG_ADDRESS, ours);
+    await exchange.read(DONE);
+  }
+  return theirs;
+}
+
 async function play(
   device: Device,
   exchange: Exchange,
@@ -82,18 +98,8 @@ async function play(
   side.expectedBytes = bytes;
 
   const ours = side.address();
-  if (exchange.isClient) exchange.write(PINGPONG_ADDRESS, ours);
-  const theirs = await exchange.read(PINGPONG_ADDRESS);
+  const theirs = await introduce(side, exchange, { mtu, sl });
   console.log(`  local address:  ${describe(ours)}\n  remote address: ${describe(theirs)}`);
-  // The client sends as soon as it has the server's answer, so the server must be ready before it answers.
-  side.connect(theirs, { mtu, sl });
-  if (exchange.isClient) {
-    exchange.write(DONE, undefined);
-  } else {
-    exchange.write(PINGPONG_ADDRESS, ours);
-    await exchange.read(DONE);
-  }
-
   const loop = new Bounce(side, {
     opcode: WrOpcode.SEND,
     size: bytes,

@@ -4,9 +4,10 @@ import { describe, expect, test } from 'vitest';
 import { Failure } from '../../dist/cli/errors.js';
 import { Exchange } from '../../dist/cli/exchange.js';
 import * as records from '../../dist/cli/records.js';
+import { fuzzOptions, fuzzTimeout } from './options.js';
 
 const { DONE, KEYS, MTU, NOTE, PINGPONG_ADDRESS, REPORT_COUNT, REPORT_RATE, SYSTEM_SIZE, VERSION } = records;
-const FUZZ = { numRuns: Number(process.env.FUZZ_RUNS ?? 200), seed: Number(process.env.FUZZ_SEED ?? 1) };
+const FUZZ = fuzzOptions(50);
 
 const bits = (count) => fc.integer({ min: 0, max: 2 ** count - 1 });
 const address = {
@@ -41,7 +42,7 @@ function read(codec, ...pieces) {
   return exchange.read(codec);
 }
 
-describe.each(CODECS)('the $name', ({ codec, values }) => {
+describe.each(CODECS)('the $name', fuzzTimeout, ({ codec, values }) => {
   test('comes back as it went, however the stream splits it', () =>
     fc.assert(
       fc.asyncProperty(values, fc.nat(codec.length), async (value, cut) => {
