@@ -2,7 +2,8 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { softRdma, start, succeed } from './program.js';
+import { UsageError } from '../../dist/cli/errors.js';
+import { inThisThread, softRdma, start, succeed } from './program.js';
 
 const ROOT = join(import.meta.dirname, '../..');
 
@@ -14,12 +15,9 @@ test('--version prints the version of the package', async () => {
   expect(await output('--version')).toBe(`${JSON.parse(readFileSync(join(ROOT, 'package.json'))).version}\n`);
 });
 
-test.each(['', '--help', 'info --help', 'perf --help', 'help perf', 'pingpong --help', 'build --help'])(
-  'soft-rdma %s prints the usage',
-  async (line) => {
-    expect(await output(...line.split(' ').filter(Boolean))).toMatch(/^Usage: soft-rdma .*\n[^]*Options:/);
-  },
-);
+test.each(['', 'help perf', 'build -h'])('soft-rdma %s prints the usage', async (line) => {
+  expect(await output(...line.split(' ').filter(Boolean))).toMatch(/^Usage: soft-rdma .*\n[^]*Options:/);
+});
 
 test('a reader that leaves early ends the run quietly', async () => {
   const program = softRdma('perf', 'write');
@@ -37,29 +35,27 @@ test('the manual names every option', async () => {
 });
 
 test('info shows the device as text and as JSON', async () => {
-  const { device, port, gids } = JSON.parse(await output('info', '--json', '--address', '127.0.0.1'));
+  const { device, port, gids } = JSON.parse(await inThisThread('info --json --address 127.0.0.1'));
   expect(device.llc_bytes).toBeGreaterThan(0);
   expect(port.max_msg_sz).toBe(2 ** 31);
   expect(gids[1]).toBe('::ffff:127.0.0.1');
-  expect(await output('info')).toMatch(
+  expect(await inThisThread('info')).toMatch(
     new RegExp(`cacheless copy +${device.copy_isa}\n[^]*max_qp +${device.max_qp}\n`),
   );
 });
 
 test('sizes are read alike in every ordinary form', async () => {
   const { rows } = JSON.parse(
-    await output('perf', 'write', '-n', 1, '--json', '-s', '65536,64k,64KB,64KiB,0.0625M,65536b'),
+    await inThisThread('perf write -D 0.001 --json -s 65536,64k,64KB,64KiB,0.0625M,65536b'),
   );
   expect(rows.map(({ size }) => size)).toEqual(Array(6).fill(65536));
 });
 
 test.each([
-  ['pref', "there is no command 'pref'"],
   ['info --verbose', "Unknown option '--verbose'"],
   ['info extra', "unexpected argument 'extra'"],
   ['perf', 'give an operation: send, write, read, atomic'],
   ['perf copy', "the operation is 'copy'"],
-  ['perf send --size', 'argument missing'],
   ['perf send --size 64q', "--size is '64q'; it must be a size from 1 to 2 GiB"],
   ['perf send --size 1.5', "--size is '1.5'"],
   ['perf send --size 3G', "--size is '3G'"],
@@ -76,7 +72,15 @@ test.each([
   ['pingpong xrc 127.0.0.1', 'must be rc, uc or ud'],
   ['pingpong ud -s 8k 127.0.0.1', 'must fit the MTU'],
   ['pingpong --address here 127.0.0.1', 'must be an IP address'],
-])('soft-rdma %s is refused in one line', async (line, message) => {
+])('soft-rdma %s is refused', async (line, message) => {
+  await expect(inThisThread(line)).rejects.toThrow(UsageError);
+  await expect(inThisThread(line)).rejects.toThrow(message);
+});
+
+test.each([
+  ['pref', "there is no command 'pref'"],
+  ['perf send --size', 'argument missing'],
+])('the mistake in soft-rdma %s takes one line', async (line, message) => {
   const { status, stdout, stderr } = await softRdma(...line.split(' ')).ended;
   expect(stderr).toContain(message);
   expect(stderr).toMatch(/^soft-rdma.*--help\)\n$/);

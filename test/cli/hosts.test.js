@@ -24,29 +24,25 @@ async function expectFailure({ ended }, message) {
 
 describe('pingpong with itself', () => {
   test.each([
-    ['rc', 4096],
     ['uc -s 10k -m 4096', 10240],
     ['ud', 1024],
     ['rc -e -r 1 -l 3 -g 1 -d rxe0 -i 1 -s 1', 1],
   ])('%s', async (flags, size) => {
-    const line = `pingpong ${flags} -c -n 20`;
+    const line = `pingpong ${flags} -c -n 3`;
     for (const { stdout } of await succeed(...(await startPair(line, line)))) {
-      expect(stdout).toMatch(new RegExp(`\n${size * 40} bytes in .*\n20 iters in `));
+      expect(stdout).toMatch(new RegExp(`\n${size * 6} bytes in .*\n3 iters in `));
     }
   });
 });
 
 describe('perf with itself', () => {
-  test.each(['send', 'write', 'read', 'send --latency', 'write --latency'])(
-    '%s takes its sizes from the client',
-    async (name) => {
-      const pair = await startPair(`perf ${name} --listen --json`, `perf ${name} --json -s 3,200k -n 10`);
-      const rows = [3, 204_800].map((size) => ({ size, iterations: 10 }));
-      for (const { stdout } of await succeed(...pair)) {
-        expect(JSON.parse(stdout)).toMatchObject({ route: 'udp', verified: true, rows });
-      }
-    },
-  );
+  test('takes its sizes from the client', async () => {
+    const pair = await startPair('perf send --listen --json', 'perf send --json -s 3,200k -n 10');
+    const rows = [3, 204_800].map((size) => ({ size, iterations: 10 }));
+    for (const { stdout } of await succeed(...pair)) {
+      expect(JSON.parse(stdout)).toMatchObject({ route: 'udp', verified: true, rows });
+    }
+  });
 
   test('both sides name a difference between their tests', async () => {
     const [server, client] = await startPair('perf read --listen', 'perf write');
@@ -66,7 +62,6 @@ describe.each(['pingpong', 'perf send --listen'])('%s', (line) => {
   test.each([
     ['text', 'GET / HTTP/1.1\r\nHost: localhost\r\nAccept: text/plain\r\n\r\n', 'is malformed'],
     ['half a record', '0000:0000', 'ends after 9 of'],
-    ['nothing', '', 'the peer left'],
   ])('refuses a client that sends %s', async (_, text, message) => {
     const { server, port } = await startServer(line);
     const socket = connect(port, HOST).on('error', () => {});

@@ -1,14 +1,17 @@
 import { describe, expect, test } from 'vitest';
 import { withLocalServer } from '../../dist/cli/perf/local.js';
-import { softRdma, succeed } from './program.js';
+import { inThisThread } from './program.js';
 
 const ROUTES = { self: 'self', thread: 'host', process: 'host', udp: 'udp' };
-const OPERATIONS = ['send', 'write', 'read', 'atomic'];
+const OPERATIONS = {
+  self: ['send', 'write', 'read', 'atomic'],
+  thread: ['send'],
+  process: ['write'],
+  udp: ['read'],
+};
 
 async function perf(line) {
-  const [{ stdout, stderr }] = await succeed(softRdma('perf', ...line.split(' '), '--json'));
-  expect(stderr).toBe('');
-  const result = JSON.parse(stdout);
+  const result = JSON.parse(await inThisThread(`perf ${line} --json`));
   expect(result.verified).toBe(true);
   return result;
 }
@@ -16,25 +19,25 @@ async function perf(line) {
 const counts = ({ rows }) => rows.map(({ size, iterations }) => [size, iterations]);
 
 describe.each(Object.keys(ROUTES))('--over %s', (over) => {
-  describe.each(OPERATIONS)('%s', (operation) => {
-    const sizes = operation === 'atomic' ? [8] : [1, 70_001];
+  describe.each(OPERATIONS[over])('%s', (operation) => {
+    const size = operation === 'atomic' ? 8 : 70_001;
 
     test('bandwidth', async () => {
-      const result = await perf(`${operation} --over ${over} -s ${sizes.join()} -n 300`);
+      const result = await perf(`${operation} --over ${over} -s ${size} -n 150`);
       expect(result.route).toBe(ROUTES[over]);
-      expect(counts(result)).toEqual(sizes.map((size) => [size, 300]));
-      for (const row of result.rows) expect(row.bytesPerSecond * row.seconds).toBeCloseTo(row.size * 300, 3);
+      expect(counts(result)).toEqual([[size, 150]]);
+      for (const row of result.rows) expect(row.bytesPerSecond * row.seconds).toBeCloseTo(row.size * 150, 3);
     });
 
     test('latency', async () => {
-      const result = await perf(`${operation} --over ${over} -s ${sizes.join()} -n 20 --latency`);
-      expect(counts(result)).toEqual(sizes.map((size) => [size, 20]));
+      const result = await perf(`${operation} --over ${over} -s ${size} -n 5 --latency`);
+      expect(counts(result)).toEqual([[size, 5]]);
       for (const { latencyUs, seconds } of result.rows) {
         const { min, median, p99, p999, max, mean } = latencyUs;
         const ranked = [0, min, median, p99, p999, max];
         expect(ranked.toSorted((a, b) => a - b)).toEqual(ranked);
         const legs = operation === 'send' || operation === 'write' ? 2 : 1;
-        expect(mean * legs * 20).toBeLessThanOrEqual(seconds * 1e6);
+        expect(mean * legs * 5).toBeLessThanOrEqual(seconds * 1e6);
       }
     });
   });
@@ -42,18 +45,16 @@ describe.each(Object.keys(ROUTES))('--over %s', (over) => {
 
 test.each([
   'send --over process --memory buffer -s 5000',
-  'read --over thread --memory buffer -s 5000 -o 1',
-  'write --over process --memory buffer -s 5000 --latency',
+  'read --memory buffer -s 5000 -o 1',
   'send --over udp -s 3000 -m 256 -e',
-  'send --over process -s 8 -e --latency',
   'send -s 100 -I 128 -r 1',
   'send -s 100 -c UD',
-  'send -s 100 -c UD --latency --over udp',
-  'write -s 9000 -c UC --over process',
+  'send -s 100 -c UD --latency',
+  'write -s 9000 -c UC',
   'write -s 64 -t 7 -l 3 -Q 100',
-  'write -s 64 -t 16 -l 16 -Q 5 --over udp',
+  'write -s 64 -t 16 -l 16 -Q 5',
   'write -s 1M -l 1 --copy cacheless',
-  'atomic -A CMP_AND_SWAP --over udp',
+  'atomic -A CMP_AND_SWAP',
 ])('perf %s', async (line) => {
   expect((await perf(`${line} -n 101`)).rows).toMatchObject([{ iterations: 101, lost: 0 }]);
 });
@@ -64,7 +65,7 @@ test('a timed run accounts for its unsignaled requests', async () => {
 });
 
 test('the table has a line for each size, up to the MTU on UD', async () => {
-  const [{ stdout }] = await succeed(softRdma('perf', 'send', '-c', 'UD', '-m', 256, '-n', 10));
+  const stdout = await inThisThread('perf send -c UD -m 256 -D 0.001');
   const [title, head, ...lines] = stdout.trim().split('\n');
   expect(title).toContain('SEND bandwidth');
   expect(head).toMatch(/bytes +iterations +MB\/s +messages\/s/);

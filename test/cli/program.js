@@ -1,6 +1,9 @@
 import { spawn } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import { onTestFinished } from 'vitest';
+import { onTestFinished, vi } from 'vitest';
+import { info } from '../../dist/cli/info.js';
+import { perf } from '../../dist/cli/perf/command.js';
+import { pingpong } from '../../dist/cli/pingpong.js';
 
 const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
@@ -41,6 +44,18 @@ export function start(command, args, options) {
 /** Starts the `soft-rdma` command. */
 export function softRdma(...args) {
   return start(process.execPath, [MAIN, ...args]);
+}
+
+/** Runs a `soft-rdma` command without the cost of a process, and gives what it printed. */
+export async function inThisThread(line) {
+  const [name, ...args] = line.split(' ');
+  const log = vi.spyOn(console, 'log').mockImplementation(() => {});
+  try {
+    await { info, perf, pingpong }[name](args);
+    return log.mock.calls.join('\n');
+  } finally {
+    log.mockRestore();
+  }
 }
 
 /** Waits for all the programs and gives their results; fails with its output as soon as one of them does. */
