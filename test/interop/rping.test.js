@@ -10,7 +10,7 @@ import { captureFile, decodeCapture } from './tshark.js';
 const RIGHTS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ;
 const RECORD_BYTES = 16;
 const TEXT_BYTES = 30_000;
-const [REQ, REJ, REP, RTU, DREQ, DREP] = [0x10, 0x12, 0x13, 0x14, 0x15, 0x16];
+const [REQ, MRA, REJ, REP, RTU, DREQ, DREP] = [0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16];
 
 let nextPort = 7174;
 
@@ -108,6 +108,8 @@ describe.each([
   async function expectWholeCall(pinger, { toHost, toGuest }) {
     expect(toHost + toGuest > 0).toBe(loss > 0);
     const seen = await pinger.messagesSeen();
+    // Linux asks for patience if we repeat our REQ before rping has accepted it.
+    seen.delete(MRA);
     // A lost RTU or DREP need not be made up for.
     if (loss) expect([...seen]).toEqual(expect.arrayContaining([REQ, REP, DREQ]));
     else expect(seen).toEqual(new Set([REQ, REP, RTU, DREQ, DREP]));
