@@ -40,7 +40,7 @@ function accept(qp: QueuePair, datagram: Datagram): DropCause | undefined {
   const cause = dropCause(qp, QpType.UD, datagram.pkey);
   if (cause !== undefined) return cause;
   if (datagram.qkey !== qp.qkey) return 'drop_qkey';
-  if (!qp.rq.ring.peek(receive)) return 'drop_no_receive';
+  if (!qp.rq.peek(receive)) return 'drop_no_receive';
 
   if (nextHeader === STAGED_HEADERS) {
     copies.flush();

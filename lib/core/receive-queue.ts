@@ -49,6 +49,13 @@ export class ReceiveQueue {
     if (this.waiters !== undefined) this.wakeWaiters(true);
   }
 
+  /** Reads the oldest receive, if there is one. It goes by our own counts, since a peer can write to the ring's. */
+  peek(into: RangeList): boolean {
+    if (this.held === 0) return false;
+    this.ring.read(this.claimed, into);
+    return true;
+  }
+
   /** The id of the oldest receive, which has been taken from the ring. */
   claim(): unknown {
     const slot = this.claimed & (this.ring.slots - 1);

@@ -83,7 +83,7 @@ export class ReceiveRing {
     let count = 0;
     let bytes = 0;
     for (let range: Range = into.first; ; range = range.extend(), at += this.slots << 2) {
-      const address = addresses[at >> 1];
+      const address = Math.floor(addresses[at >> 1]); // a peer may have written anything
       const length = words[at + 2] >>> 0;
       if (length === 0) break;
       range.addr = address < 0 ? -1 - address : address;

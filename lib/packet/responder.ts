@@ -150,7 +150,7 @@ export class PacketResponder {
   private placeSend({ kind, payloadBytes, immediate }: Headers): Failure | undefined {
     const { qp, receive, offset } = this;
     if (kind.bits & Has.FIRST) {
-      if (!qp.rq.ring.peek(receive)) return NO_RECEIVE;
+      if (!qp.rq.peek(receive)) return NO_RECEIVE;
       if (this.reliable && (kind.bits & Has.LAST) === 0) qp.holdReceive();
     }
     const failure = appendReceive(qp, receive, offset, payloadBytes, offset + payloadBytes);
@@ -166,7 +166,7 @@ export class PacketResponder {
     if (first) target.set(remote);
     const forbidden = checkAllowed(qp, op);
     if (forbidden !== undefined) return forbidden;
-    if (op.usesReceive && !qp.rq.ring.peek(this.receive)) return NO_RECEIVE;
+    if (op.usesReceive && !qp.rq.peek(this.receive)) return NO_RECEIVE;
     const left = target.length - offset - payloadBytes;
     if ((last ? left !== 0 : left <= 0) || target.length > MAX_MESSAGE_BYTES) {
       return refusal(

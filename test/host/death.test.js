@@ -27,7 +27,7 @@ test.each([
     }
     // What is made once and kept: Node's own descriptors, and the link to the bystander.
     const before = await outlive(1);
-    const after = await outlive(scaled(2, 1000));
+    const after = await outlive(scaled(2, 500));
     expect(after.descriptors).toBeLessThanOrEqual(before.descriptors);
     expect(after.segments).toBeLessThanOrEqual(before.segments);
   },

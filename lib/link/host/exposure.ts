@@ -7,7 +7,7 @@ import { receivesIn } from '../../core/responder.js';
 import { reactor } from '../reactor.js';
 import { PATIENCE_US, type HostLink } from './host-link.js';
 import { Message } from './layout.js';
-import { showState } from './peer-queue-pair.js';
+import { showOpen, showState } from './peer-queue-pair.js';
 
 const STUCK_PEER_RETRY_US = 10_000;
 
@@ -65,7 +65,8 @@ export class HostExposure implements Exposure {
 
   withdraw(then: () => void): void {
     this.afterWithdrawal = then;
-    this.refresh();
+    // ERR is shown later, behind the NAK that explains it: a peer that saw it first would time out.
+    showOpen(this.ring.words, false);
     // We may be in the middle of reading the ring, with records for this queue pair still to come.
     afterwards(() => this.finishWithdrawal());
   }

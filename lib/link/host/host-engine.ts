@@ -51,6 +51,7 @@ export class HostEngine extends PacketEngine implements LinkUser {
   private moved = 0;
   private isStalled = false;
   private guesses = 0;
+  private awaitsLastAnswer = false;
 
   constructor(
     qp: QueuePair,
@@ -139,7 +140,10 @@ export class HostEngine extends PacketEngine implements LinkUser {
     link.catchUp();
     const peer = this.findPeer();
     peer?.refresh();
-    if (peer === undefined || this.dropCause(peer) !== undefined) return false;
+    // Its last answer may have come just now. News for other queue pairs must not put the timeout off for ever.
+    if (peer === undefined || this.dropCause(peer) !== undefined)
+      return (this.awaitsLastAnswer = link.hasNews && !this.awaitsLastAnswer);
+    this.awaitsLastAnswer = false;
     return !link.hasConsumed(this.lastPacketEnd) || link.hasNews || this.flight.isEmpty;
   }
 

@@ -28,7 +28,11 @@ export function showState(words: Int32Array, qp: QueuePair, open: boolean): void
   words[Word.MIN_RNR_TIMER] = qp.minRnrTimer;
   words[Word.MTU_BYTES] = qp.mtuBytes;
   // The owner has to see the first request itself, to raise COMM_EST.
-  storeRelease(words, Word.OPEN, open && (qp.state !== QpState.RTR || qp.established) ? 1 : 0);
+  showOpen(words, open && (qp.state !== QpState.RTR || qp.established));
+}
+
+export function showOpen(words: Int32Array, open: boolean): void {
+  storeRelease(words, Word.OPEN, open ? 1 : 0);
   storeRelease(words, Word.REVISION, words[Word.REVISION] + 1);
 }
 
