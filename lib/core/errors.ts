@@ -20,10 +20,17 @@ export function invalid(message: string): VerbsError {
   return new VerbsError('EINVAL', message);
 }
 
+function show(value: unknown): string {
+  try {
+    return inspect(value, { depth: 0, maxArrayLength: 4, maxStringLength: 80, customInspect: false });
+  } catch {
+    return 'an object that cannot be read, such as a detached view';
+  }
+}
+
 /** Names the argument, its value and what is allowed. */
 export function badArgument(name: string, value: unknown, allowed: string): VerbsError {
-  const shown = inspect(value, { depth: 0, maxArrayLength: 4, maxStringLength: 80, customInspect: false });
-  return invalid(`${name} is ${shown}; it must be ${allowed}`);
+  return invalid(`${name} is ${show(value)}; it must be ${allowed}`);
 }
 
 export function errnoName(negativeErrno: number): string {
