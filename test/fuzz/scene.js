@@ -90,8 +90,9 @@ export class Scene {
   }
 
   /** Each device that is still open has to carry a message between new objects. */
-  async expectHealthy() {
+  expectHealthy() {
     for (const memory of this.memories) memory.check();
+    this.network?.configure({ loss: 0 });
     for (const { device } of this.sides.filter((side) => !side.device.closed)) {
       const side = new Side(undefined, device);
       const [qp, mr] = [side.createQp(), side.register(10, 'ordinary')];
@@ -99,9 +100,8 @@ export class Scene {
       mr.buffer.write('hello');
       qp.post_recv({ sg_list: [mr.sge(5)] });
       qp.post_send({ opcode: WrOpcode.SEND, sg_list: [mr.sge(0, 5)] });
-      this.network?.configure({ loss: 0 });
       this.network?.advance(100);
-      await side.completions(2);
+      assert.equal(side.cq.poll_cq().length, 2);
       assert.equal(mr.buffer.toString(), 'hellohello');
     }
   }
@@ -117,7 +117,7 @@ export async function inScene(route, play) {
   try {
     await play(scene);
     await scene.pass();
-    await scene.expectHealthy();
+    scene.expectHealthy();
   } finally {
     scene.close();
   }

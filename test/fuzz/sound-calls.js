@@ -50,11 +50,11 @@ export function soundCalls(own, peer, pick) {
     () => [cq, 'poll_cq', 1000],
   ];
   return [
-    ...Array(6).fill(often).flat(),
+    ...Array.from({ length: 6 }, () => often).flat(),
     () =>
       send(WrOpcode.SEND, {
         send_flags: SendFlags.INLINE,
-        sg_list: [mr.sge(0, 9), pick(own.Mr).buffer?.subarray(0, 9)],
+        sg_list: [mr.sge(0, 9), Buffer.alloc(9, 1)],
       }),
     () =>
       send(WrOpcode.SEND, {
