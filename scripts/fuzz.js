@@ -1,10 +1,11 @@
-// Usage: npm run fuzz -- [SECONDS]
-// Runs each test of test/fuzz in a process of its own, all at once. FUZZ_SEED repeats a run.
+// Usage: npm run fuzz -- [SECONDS [FILE]]
+// Runs each test of test/fuzz in a process of its own, all at once. FILE is the start of a file's name there.
+// FUZZ_SEED repeats a run.
 import { execFile } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { promisify } from 'node:util';
 
-const [seconds = '60'] = process.argv.slice(2);
+const [seconds = '60', only = ''] = process.argv.slice(2);
 if (!(Number(seconds) > 0)) throw new RangeError(`SECONDS is ${seconds}; it must be a number above 0`);
 const env = { FUZZ_SEED: String(randomInt(2 ** 31)), ...process.env, FUZZ_SECONDS: seconds };
 const vitest = (...args) =>
@@ -24,6 +25,6 @@ async function fuzz({ file, name }) {
   }
 }
 
-const tests = JSON.parse((await vitest('list', 'test/fuzz', '--json')).stdout);
+const tests = JSON.parse((await vitest('list', `test/fuzz/${only}`, '--json')).stdout);
 console.log(`${tests.length} tests for ${seconds} s each, with FUZZ_SEED=${env.FUZZ_SEED}`);
 await Promise.all(tests.map(fuzz));
