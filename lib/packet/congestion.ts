@@ -15,6 +15,9 @@ export class CongestionWindow {
   readonly ceiling: number;
   private threshold: number;
   private earned = 0;
+  /** Packets answered since the last loss, and the average of such runs. */
+  private run = 0;
+  private usualRun = 0;
 
   constructor(bufferBytes: number, mtuBytes: number) {
     const fitting = Math.floor(bufferBytes / (BUFFER_SHARE * Math.max(mtuBytes, 512)));
@@ -23,6 +26,7 @@ export class CongestionWindow {
   }
 
   onAnswered(packets: number): void {
+    this.run = Math.min(this.run + packets, MAX_WINDOW);
     if (this.packets < this.threshold) this.packets = Math.min(this.packets + packets, this.threshold);
     else if (this.packets < this.ceiling && (this.earned += packets) >= this.packets) {
       this.earned = 0;
@@ -30,9 +34,12 @@ export class CongestionWindow {
     }
   }
 
+  /** While most windows get through whole, the losses are more likely chance than a full queue, so it shrinks less. */
   onLoss(): void {
-    this.packets = this.threshold = Math.max(MIN_WINDOW, this.packets >> 1);
-    this.earned = 0;
+    this.usualRun += (this.run - this.usualRun) >> 3;
+    const harmless = Math.min(this.packets, FIRST_WINDOW, (this.usualRun / 3) | 0);
+    this.packets = this.threshold = Math.max(MIN_WINDOW, this.packets >> 1, harmless);
+    this.earned = this.run = 0;
   }
 
   /** Nothing came back. The peer may only be busy, so the window can soon regain its size. */

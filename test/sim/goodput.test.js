@@ -47,3 +47,15 @@ test('ACKs go twice while packets keep getting lost, and once when that has stop
   for (let quiet = 0; quiet < 200; quiet++) acksFor(8);
   expect(acksFor(8)).toBe(1);
 });
+
+test('losses that are windows apart do not hold the window at its smallest', async () => {
+  const { net, a } = pair({ mtu: Mtu.MTU_1024 });
+  let packets = 0;
+  net.drop(({ from, resend }) => from === a.device && !resend && ++packets % 100 === 0);
+  for (let count = 0; count < 100; count++) a.write(1 << 16);
+  await net.run(async () => {
+    for (let done = 0; done < 100; done++) await a.cq.next();
+  });
+  const roundTrips = net.nowUs / 20;
+  expect(packets / roundTrips).toBeGreaterThan(22);
+});
