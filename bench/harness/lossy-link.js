@@ -26,7 +26,6 @@ const setUp = (address, loss) => `
   ethtool -K wire tso off tx-udp-segmentation off
   nft 'table netdev link { chain lose { type filter hook ingress device wire priority 0;
     meta protocol ip numgen random mod ${MILLION} < ${Math.round(loss * MILLION)} drop; }; }'
-  ${process.env.TBF ? 'tc qdisc add dev wire root tbf ' + process.env.TBF : ''}
   ip link set wire mtu 1500 up`;
 
 /** Calls `use` with the two ends. Each has its `address`, and a `launcher` that runs a command there. */
