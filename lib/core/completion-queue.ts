@@ -30,7 +30,10 @@ export const enum Summary {
   UNUSUAL = 0xff00ff,
 }
 
-/** An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. */
+/**
+ * An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. Completions that
+ * differ only in their id form a run, of which only the last has its entry and its owner filled in.
+ */
 const enum Word {
   SUMMARY,
   BYTE_LEN,
@@ -39,6 +42,8 @@ const enum Word {
   IMMEDIATE,
   SRC_QP,
   SRC_PORT,
+  /** In the first entry of a run, its length. */
+  RUN,
   SHIFT = 3,
 }
 
@@ -57,21 +62,6 @@ const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 function alignedWords(entries: number): Int32Array {
   const buffer = bufferOrThrow(entries * 32 + 64, 'a completion queue');
   return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
-}
-
-function writeEntry(
-  words: Int32Array,
-  slot: number,
-  summary: number,
-  byteLen: number,
-  qpNum: number,
-  frees: number,
-): void {
-  const at = slot << Word.SHIFT;
-  words[at | Word.FREES] = frees;
-  words[at | Word.QP_NUM] = qpNum;
-  words[at | Word.BYTE_LEN] = byteLen;
-  words[at] = summary;
 }
 
 function readUnusual(
@@ -96,6 +86,10 @@ function readUnusual(
   }
 }
 
+function tracePolled(completions: WorkCompletion<unknown>[]): void {
+  for (const wc of completions) trace(pollChannel, { wc: { ...wc } });
+}
+
 function blankCompletion(): WorkCompletion<unknown> {
   return {
     wr_id: undefined,
@@ -112,6 +106,11 @@ function blankCompletion(): WorkCompletion<unknown> {
   };
 }
 
+interface Claimable {
+  readonly slots: Slots;
+  claim(): unknown;
+}
+
 export interface CompletionListener {
   /** The armed condition was met (CQ-4). */
   notify(): void;
@@ -125,6 +124,8 @@ export class CompletionQueue {
   private mask = 0;
   private head = 0;
   private tail = 0;
+  /** Where the run ends that `head` last entered. */
+  private runEnd = 0;
   /** `capacity`, or -1 after an overrun so that nothing more fits. */
   private room = 0;
   capacity = 0;
@@ -156,14 +157,9 @@ export class CompletionQueue {
 
   /** False if the completion was lost to an overrun (CQ-2). */
   push(id: unknown, summary: number, byteLen: number, qpNum: number, owner: Slots, frees: number): boolean {
-    const { tail, count, words } = this;
-    if (count >= this.room) return this.overrun(owner, frees);
-    const slot = tail & this.mask;
-    writeEntry(words, slot, summary, byteLen, qpNum, frees);
-    this.ids[slot] = id;
-    if (this.owners[slot] !== owner) this.owners[slot] = owner;
-    this.tail = (tail + 1) | 0;
-    if (this.armed !== Armed.NO || count === 0) this.announce(summary, count);
+    if (this.count >= this.room) return this.overrun(owner, frees);
+    this.ids[this.tail & this.mask] = id;
+    this.pushRun(1, summary, byteLen, qpNum, owner, frees);
     return true;
   }
 
@@ -177,70 +173,71 @@ export class CompletionQueue {
 
   /** Adds the successful completions of a burst's first rows. There is room for them. */
   pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
-    const { words, ids, owners, mask } = this;
+    const { ids, mask, tail } = this;
     const { ids: rowIds } = burst;
-    const held = this.count;
-    let { tail } = this;
-    let frees = owner.unsignaled;
+    if (burst.sameBytes === 0 || !burst.allSignaled || owner.unsignaled !== 0) {
+      this.pushEachRow(burst, count, summary, qpNum, owner);
+      return;
+    }
     for (let row = 0; row < count; row++) {
-      frees++;
-      if (rows[(row << Row.SHIFT) + Row.SIGNALED] !== 0) {
-        const slot = tail & mask;
-        writeEntry(words, slot, summary, rows[(row << Row.SHIFT) + Row.BYTES], qpNum, frees);
-        ids[slot] = rowIds[row];
-        if (owners[slot] !== owner) owners[slot] = owner;
-        tail = (tail + 1) | 0;
-        frees = 0;
-      }
+      ids[(tail + row) & mask] = rowIds[row];
       rowIds[row] = undefined;
     }
-    owner.unsignaled = frees;
-    if (tail === this.tail) return;
-    this.tail = tail;
-    this.announce(summary, held);
+    this.pushRun(count, summary, burst.sameBytes, qpNum, owner, 1);
+  }
+
+  /** Adds the completions of a queue's oldest receives, which are all alike. There is room for them. */
+  pushReceives(from: Claimable, count: number, summary: number, byteLen: number, qpNum: number): void {
+    const { ids, mask, tail } = this;
+    for (let index = 0; index < count; index++) ids[(tail + index) & mask] = from.claim();
+    this.pushRun(count, summary, byteLen, qpNum, from.slots, 1);
   }
 
   /** Moves the oldest completions into `array`, from index 0 on, reusing the objects that it holds. */
   popInto(array: WorkCompletion<unknown>[], max: number): number {
     const { words, ids, owners, mask } = this;
-    const most = Math.min(max, this.count);
+    const most = Math.min(max, this.count) | 0;
     let { head } = this;
     let filled = 0;
-    for (; filled < most; filled++) {
-      const slot = head & mask;
-      const at = slot << Word.SHIFT;
+    runs: while (filled < most) {
+      if (((head - this.runEnd) | 0) >= 0)
+        this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
+      const last = (this.runEnd - 1) & mask;
+      const at = last << Word.SHIFT;
       const frees = words[at | Word.FREES];
       const qpNum = words[at | Word.QP_NUM];
       const byteLen = words[at | Word.BYTE_LEN] >>> 0;
       const summary = words[at];
-      const id = ids[slot];
-      const owner = owners[slot];
-      let wc = filled < array.length ? array[filled] : undefined;
-      if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
-      wc.wr_id = id;
-      /* oxlint-disable typescript/no-unsafe-enum-assignment -- `push` packed them from these enums */
-      wc.status = summary & 0xff;
-      wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
-      /* oxlint-enable typescript/no-unsafe-enum-assignment */
-      wc.byte_len = byteLen;
-      wc.qp_num = qpNum;
-      wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
-      wc.reason = undefined;
-      if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
-      // The array and its objects are the user's, and a setter may have polled, resized or closed something.
-      if (this.head !== head || this.words !== words) break;
-      owner.used -= frees;
-      ids[slot] = undefined;
-      this.head = head = (head + 1) | 0;
+      const owner = owners[last];
+      for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
+        const id = ids[head & mask];
+        let wc = filled < array.length ? array[filled] : undefined;
+        if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
+        wc.wr_id = id;
+        /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
+        wc.status = summary & 0xff;
+        wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+        /* oxlint-enable typescript/no-unsafe-enum-assignment */
+        wc.byte_len = byteLen;
+        wc.qp_num = qpNum;
+        wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+        wc.reason = undefined;
+        if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
+        // The array and its objects are the user's, and a setter may have polled, resized or closed something.
+        if (this.head !== head || this.words !== words) break runs;
+        owner.used -= frees;
+        ids[head & mask] = undefined;
+        this.head = head = (head + 1) | 0;
+      }
     }
-    if (pollChannel.hasSubscribers)
-      for (const wc of array.slice(0, filled)) trace(pollChannel, { wc: { ...wc } });
+    if (pollChannel.hasSubscribers) tracePolled(array.slice(0, filled));
     return filled;
   }
 
   /** CQ-3 */
   resize(capacity: number): void {
     const size = slotsFor(capacity);
+    this.splitRuns();
     const { words, ids, owners, mask } = this;
     this.words = alignedWords(size);
     this.ids = Array.from<unknown>({ length: size });
@@ -255,6 +252,7 @@ export class CompletionQueue {
 
   /** Removes one queue pair's completions and keeps the others in order (QP-5). */
   purge(qpNum: number): void {
+    this.splitRuns();
     const { words, ids, owners, mask } = this;
     let kept = this.tail;
     for (let index = this.tail; index !== this.head;) {
@@ -264,6 +262,56 @@ export class CompletionQueue {
       else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
     }
     for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
+  }
+
+  /** The ids are in place. */
+  private pushRun(
+    length: number,
+    summary: number,
+    byteLen: number,
+    qpNum: number,
+    owner: Slots,
+    frees: number,
+  ): void {
+    const { words, tail, mask, count: held } = this;
+    const last = (tail + length - 1) & mask;
+    const at = last << Word.SHIFT;
+    // Without `| 0`, V8 takes each of these through a double.
+    words[((tail & mask) << Word.SHIFT) | Word.RUN] = length | 0;
+    words[at | Word.FREES] = frees | 0;
+    words[at | Word.QP_NUM] = qpNum | 0;
+    words[at | Word.BYTE_LEN] = byteLen | 0;
+    words[at] = summary | 0;
+    this.owners[last] = owner;
+    this.tail = (tail + length) | 0;
+    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
+  }
+
+  private pushEachRow({ ids }: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+    for (let row = 0; row < count; row++) {
+      const at = row << Row.SHIFT;
+      if (rows[at + Row.SIGNALED] === 0) owner.unsignaled++;
+      else {
+        this.push(ids[row], summary, rows[at + Row.BYTES], qpNum, owner, owner.unsignaled + 1);
+        owner.unsignaled = 0;
+      }
+      ids[row] = undefined;
+    }
+  }
+
+  /** Gives every completion an entry of its own, so that it can be moved. */
+  private splitRuns(): void {
+    const { words, owners, mask } = this;
+    let end = this.runEnd;
+    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
+      const at = (index & mask) << Word.SHIFT;
+      if (((index - end) | 0) >= 0) end = (index + words[at | Word.RUN]) | 0;
+      const last = (end - 1) & mask;
+      words.copyWithin(at, last << Word.SHIFT, (last + 1) << Word.SHIFT);
+      words[at | Word.RUN] = 1;
+      owners[index & mask] = owners[last];
+    }
+    this.runEnd = this.head;
   }
 
   private put(index: number, words: Int32Array, ids: unknown[], owners: Slots[], from: number): void {

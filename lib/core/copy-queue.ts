@@ -1,4 +1,4 @@
-import { Row } from './burst.js';
+import { Row, type Burst } from './burst.js';
 import { native } from './native.js';
 
 export const enum CopyOp {
@@ -21,6 +21,13 @@ export interface AtomicOperands {
   compareAddHigh: number;
   swapLow: number;
   swapHigh: number;
+}
+
+/** What a grant says of where its addresses lie. */
+interface Placed {
+  memory: { slot: number };
+  start: number;
+  offset: number;
 }
 
 /** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
@@ -62,8 +69,8 @@ class CopyQueue {
   span(slot: number, offset: number, length: number): void {
     const cell = this.cursor++;
     offsets[(cell << 1) + 1] = offset;
-    words[(cell << 2) + 1] = length;
-    words[cell << 2] = slot;
+    words[(cell << 2) + 1] = length | 0;
+    words[cell << 2] = slot | 0;
   }
 
   turn(): void {
@@ -72,10 +79,10 @@ class CopyQueue {
 
   commit(op: CopyOp, bytes: number): void {
     const at = this.used << 2;
-    words[at + 3] = bytes;
+    words[at + 3] = bytes | 0;
     words[at + 2] = this.cursor - this.used - 1 - this.sources;
     words[at + 1] = this.sources;
-    words[at] = op;
+    words[at] = op | 0;
     this.used = this.cursor;
   }
 
@@ -93,17 +100,32 @@ class CopyQueue {
     words[at + 3] = operands.swapHigh;
   }
 
-  /** The command has a local and a remote span, which start at these addresses. */
-  commitRows(op: CopyOp, count: number, localStart: number, remoteStart: number): void {
-    this.sources = 1;
-    this.commit(op, count);
-    const at = this.used++ << 2;
-    words[at + Row.REMOTE] = remoteStart;
-    words[at + Row.LOCAL] = localStart;
+  /** Copies the first rows of a burst now, between the places that its two ranges have under these grants. */
+  runRows(policy: number, op: CopyOp, burst: Burst, count: number, ours: Placed, theirs: Placed): void {
+    const { local, remote } = burst;
+    this.flush();
+    words[Header.USED] = 5;
+    words[Header.POLICY] = policy;
+    words[4] = op | 0;
+    words[5] = words[6] = 1;
+    words[7] = count | 0;
+    words[8] = ours.memory.slot;
+    words[9] = local.length;
+    offsets[5] = local.addr - ours.start + ours.offset;
+    words[12] = theirs.memory.slot;
+    words[13] = remote.length;
+    offsets[7] = remote.addr - theirs.start + theirs.offset;
+    words[16 + Row.LOCAL] = burst.localOrigin;
+    words[16 + Row.REMOTE] = burst.remoteOrigin;
+    doorbell();
+    if (words[Header.REFUSED] !== 0) this.reportRefusal();
   }
 
   flush(): void {
-    if (this.used === 1) return;
+    if (this.used !== 1) this.ring();
+  }
+
+  private ring(): void {
     words[Header.USED] = this.used;
     this.used = 1;
     doorbell();

@@ -40,6 +40,11 @@ export class Grant {
     return (this.rights & Right.VALID) !== 0;
   }
 
+  /** Whether it is one piece of memory that any queue pair may use. */
+  get isPlain(): boolean {
+    return this.boundBy === undefined && this.memory.next === undefined;
+  }
+
   cover(memory: Memory, offset: number, start: number, length: number, rights: number): void {
     this.memory = memory;
     this.offset = offset;
@@ -105,11 +110,13 @@ export class Grant {
   }
 
   private isAttached(): boolean {
-    let memory: Memory | undefined = this.memory;
-    do {
-      if (isGone(memory.witness)) return false;
-      memory = memory.next;
-    } while (memory !== undefined);
-    return true;
+    const { memory } = this;
+    return !isGone(memory.witness) && (memory.next === undefined || isChainAttached(memory.next));
   }
+}
+
+function isChainAttached(first: Memory): boolean {
+  for (let memory: Memory | undefined = first; memory !== undefined; memory = memory.next)
+    if (isGone(memory.witness)) return false;
+  return true;
 }

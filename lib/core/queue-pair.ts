@@ -202,8 +202,17 @@ export class QueuePair extends Responder {
     this.reportReceive(this.takeReceive(), summary, bytes, immediate, srcQp, srcPort);
   }
 
-  /** Completes a receive that has already left the ring. */
-  reportReceive(
+  /** Completes receives that have already left the ring, and are all alike. */
+  reportReceives(count: number, summary: number, bytes: number, immediate: number): void {
+    const { rq, recvCq } = this;
+    if ((summary & Summary.UNUSUAL) === 0 && count <= recvCq.free && !completeChannel.hasSubscribers)
+      recvCq.pushReceives(rq, count, summary, bytes, this.qpn);
+    else
+      for (let left = count; left > 0; left--)
+        this.reportReceive(rq.claim(), summary, bytes, immediate, 0, 0);
+  }
+
+  private reportReceive(
     id: unknown,
     summary: number,
     bytes: number,

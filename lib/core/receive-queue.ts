@@ -62,10 +62,7 @@ export class ReceiveQueue {
     const id = this.ids[slot];
     this.ids[slot] = undefined;
     this.claimed = (this.claimed + 1) | 0;
-    if (this.limit !== 0 && this.held < this.limit) {
-      this.limit = 0;
-      this.onLimit?.();
-    }
+    if (this.limit !== 0) this.checkLimit();
     return id;
   }
 
@@ -105,6 +102,12 @@ export class ReceiveQueue {
       if (left-- === 0 || (whileReceivesLast && this.held === 0)) return;
       waiter.retryNow();
     }
+  }
+
+  private checkLimit(): void {
+    if (this.held >= this.limit) return;
+    this.limit = 0;
+    this.onLimit?.();
   }
 
   private keepId(index: number, id: unknown): void {

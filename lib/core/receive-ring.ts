@@ -58,19 +58,10 @@ export class ReceiveRing {
   }
 
   write(index: number, list: RangeList): void {
-    const { words, addresses } = this;
-    let at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
-    if (list.count === 0) {
-      addresses[at >> 1] = 0;
-      words[at + 2] = 0;
-      return;
-    }
-    for (let range = list.first, left = list.count; ; range = range.extend(), at += this.slots << 2) {
-      addresses[at >> 1] = --left === 0 ? range.addr : -1 - range.addr;
-      words[at + 2] = range.length;
-      words[at + 3] = range.key;
-      if (left === 0) return;
-    }
+    const at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
+    const { first } = list;
+    if (list.count === 1) this.writeEntry(at, first.addr, first.length, first.key);
+    else this.writeChain(at, list);
   }
 
   publish(posted: number): void {
@@ -98,9 +89,8 @@ export class ReceiveRing {
 
   /** Reads the oldest receive without taking it. False if there is none. */
   peek(into: RangeList): boolean {
-    const taken = this.words[RingWord.TAKEN];
-    if (this.available(taken, 1) <= 0) return false;
-    this.read(taken, into);
+    if (this.available(1) <= 0) return false;
+    this.read(this.words[RingWord.TAKEN], into);
     return true;
   }
 
@@ -112,10 +102,11 @@ export class ReceiveRing {
     const { words, addresses } = this;
     const mask = this.slots - 1;
     const taken = words[RingWord.TAKEN];
-    const most = Math.min(burst.count, this.available(taken, burst.count));
-    if (most <= 0) return 0;
-    const key = words[RingWord.ENTRIES + ((taken & mask) << 2) + 3];
-    let start = Infinity;
+    const most = this.available(burst.count);
+    const first = RingWord.ENTRIES + ((taken & mask) << 2);
+    const key = words[first + 3];
+    const base = Math.floor(addresses[first >> 1]);
+    let start = 0;
     let end = 0;
     let count = 0;
     for (; count < most; count++) {
@@ -123,23 +114,20 @@ export class ReceiveRing {
       const address = addresses[at >> 1];
       const length = words[at + 2];
       const row = count << Row.SHIFT;
-      if (
-        words[at + 3] !== key ||
-        !(address >= 0) ||
-        length < rows[row + Row.BYTES] ||
-        Math.floor(address) !== address
-      )
-        break;
-      const low = address < start ? address : start;
-      const high = address + length > end ? address + length : end;
-      if (!(high - low <= REACH)) break;
-      start = low;
-      end = high;
-      rows[row + Row.REMOTE] = address;
+      const offset = (address - base) | 0;
+      if (words[at + 3] !== key || base + offset !== address || length < rows[row + Row.BYTES]) break;
+      if (offset < start || offset > end - length) {
+        if (address < 0 || offset < -REACH || offset > REACH - length) break;
+        start = Math.min(start, offset);
+        end = Math.max(end, offset + length);
+      }
+      rows[row + Row.REMOTE] = offset;
     }
-    burst.remote.key = key;
-    burst.remote.addr = start;
-    burst.remote.length = (end - start) | 0;
+    const { remote } = burst;
+    burst.remoteOrigin = start;
+    remote.key = key;
+    remote.addr = base + start;
+    remote.length = end - start;
     return count;
   }
 
@@ -153,9 +141,26 @@ export class ReceiveRing {
     this.words[RingWord.TAKEN] = this.words[RingWord.POSTED] = this.knownPosted = index;
   }
 
-  private available(taken: number, wanted: number): number {
-    if (((this.knownPosted - taken) | 0) < wanted)
-      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
-    return (this.knownPosted - taken) | 0;
+  private writeEntry(at: number, address: number, length: number, key: number): void {
+    const { words } = this;
+    words[at + 3] = key | 0;
+    words[at + 2] = length | 0;
+    this.addresses[at >> 1] = address;
+  }
+
+  private writeChain(start: number, list: RangeList): void {
+    let range = list.first;
+    let at = start;
+    for (let left = list.count; left > 1; left--, range = range.extend(), at += this.slots << 2)
+      this.writeEntry(at, -1 - range.addr, range.length, range.key);
+    this.writeEntry(at, range.addr, list.count === 0 ? 0 : range.length, range.key);
+  }
+
+  /** How many receives there are, up to `wanted`. */
+  available(wanted: number): number {
+    const taken = this.words[RingWord.TAKEN];
+    if (((this.knownPosted - taken) | 0) >= wanted) return wanted;
+    this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+    return Math.min(wanted, (this.knownPosted - taken) | 0);
   }
 }

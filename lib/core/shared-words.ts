@@ -8,5 +8,5 @@ export const loadAcquire: (words: Int32Array, index: number) => number = ORDERED
 
 /** Publishes a word after everything written so far. */
 export const storeRelease: (words: Int32Array, index: number, value: number) => void = ORDERED_BY_HARDWARE
-  ? (words, index, value) => void (words[index] = value)
+  ? (words, index, value) => void (words[index] = value | 0)
   : (words, index, value) => void Atomics.store(words, index, value);

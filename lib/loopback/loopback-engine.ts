@@ -1,4 +1,4 @@
-import { Row, type Burst } from '../core/burst.js';
+import { alikeRows, Row, type Burst } from '../core/burst.js';
 import { QpState, QpType, WcStatus, WrOpcode } from '../core/constants.js';
 import type { Context } from '../core/context.js';
 import { copies, rows } from '../core/copy-queue.js';
@@ -65,17 +65,15 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     const { qp } = this;
     const peer = this.reachPeer();
     if (peer === undefined) return 0;
-    copies.usePolicy(qp.context.copyPolicy);
     const count = transferBurst(qp, burst, peer, peer.rq.ring);
     if (count === 0) return 0;
-    copies.flush();
     peer.noteRequest();
     peer.ownRq.ring.expectedPsn = qp.sendPsn;
     qp.completeBurst(burst, count);
     if (burst.op.usesReceive) {
       const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
-      for (let row = 0; row < count; row++)
-        peer.completeReceive(summary, rows[(row << Row.SHIFT) + Row.BYTES], 0, 0, 0);
+      for (let row = 0, alike = alikeRows(burst, count); row < count; row += alike)
+        peer.reportReceives(alike, summary, rows[(row << Row.SHIFT) + Row.BYTES], burst.immediates[row]);
     }
     return count;
   }

@@ -1,4 +1,5 @@
 import { Row, type Burst } from '../core/burst.js';
+import { WrOpcode } from '../core/constants.js';
 import { rows as sharedRows } from '../core/copy-queue.js';
 import { Motion, OPERATIONS } from '../core/operations.js';
 import type { QueuePair } from '../core/queue-pair.js';
@@ -10,18 +11,29 @@ interface Candidate {
   wr_id?: unknown;
   opcode?: number;
   send_flags?: number;
-  sg_list?: (Sge | undefined)[];
+  sg_list?: (Sge | undefined | null)[];
   remote_addr?: number;
   rkey?: number;
+  imm_data?: number;
 }
 
 // A module's own constant is compiled into the code that uses it; an imported one is not.
 const rows = sharedRows;
-const { MAX_SAFE_INTEGER } = Number;
 const REACH: number = Row.REACH;
+const MOST_BYTES: number = Row.MOST_BYTES;
+const HIGHEST_BASE = Number.MAX_SAFE_INTEGER - REACH;
 
-function isKey(value: unknown): value is number {
+/** By `WrOpcode`, those that a burst can hold. */
+const BURSTABLE = OPERATIONS.map((op) =>
+  op !== undefined && op.motion <= Motion.READ && op.opcode !== WrOpcode.SEND_WITH_INV ? op : undefined,
+);
+
+function isWord(value: unknown): value is number {
   return typeof value === 'number' && value >>> 0 === value;
+}
+
+function isBase(address: number): boolean {
+  return address >= 0 && address <= HIGHEST_BASE && Math.floor(address) === address;
 }
 
 /**
@@ -36,81 +48,88 @@ export function readBurst(
   most: number,
   qp: QueuePair,
 ): void {
-  const { ids } = burst;
-  const { mtuBytes, forcedFlags } = qp;
-  let count = 0;
+  const { ids, local, remote } = burst;
+  const { forcedFlags } = qp;
   let opcode: unknown, lkey: unknown, rkey: unknown;
   let flags = 0;
   let isRemote = false;
-  let localStart = Infinity;
+  let hasImmediate = false;
+  let localBase = 0.5;
+  let remoteBase = 0.5;
   let localEnd = 0;
-  let remoteStart = Infinity;
   let remoteEnd = 0;
-  try {
-    for (; count < most; count++) {
-      const given = list[start + count];
-      if (given === undefined || given === null) break;
-      const wr: Candidate = given;
-      const { opcode: ownOpcode, sg_list: sgList, send_flags: ownFlags = Flag.SIGNALED } = wr;
-      if (!Array.isArray(sgList) || sgList.length !== 1 || typeof ownFlags !== 'number') break;
-      const sge = sgList[0] as Sge | undefined | null;
-      if (sge === undefined || sge === null) break;
-      const { addr, length, lkey: ownLkey } = sge;
-      if (count === 0) {
-        const op = typeof ownOpcode === 'number' ? OPERATIONS[ownOpcode] : undefined;
-        if (op === undefined || op.motion > Motion.READ || op.wcFlags !== 0 || !isKey(ownLkey)) break;
-        if (op.motion === Motion.READ && qp.maxRdAtomic === 0) break; // which it is on UC too
-        burst.op = op;
-        burst.flags = flags = ownFlags & (Flag.FENCE | Flag.SOLICITED);
-        burst.local.key = (lkey = ownLkey) | 0;
-        opcode = ownOpcode;
-        isRemote = op.motion !== Motion.SEND;
-        rkey = isRemote ? wr.rkey : 0;
-        if (!isKey(rkey)) break;
-        burst.remote.key = rkey | 0;
-      }
-      if (
-        ownOpcode !== opcode ||
-        ownLkey !== lkey ||
-        (ownFlags !== flags && ownFlags !== (flags | Flag.SIGNALED))
-      )
-        break;
-      if (typeof length !== 'number' || (length | 0) !== length || length < 1 || length > mtuBytes) break;
-      if (typeof addr !== 'number' || Math.floor(addr) !== addr) break;
-      const at = count << Row.SHIFT;
+  burst.count = 0;
+  for (let count = 0; count < most; burst.count = ++count) {
+    const given = list[start + count];
+    if (given === undefined || given === null) return;
+    const wr: Candidate = given;
+    const { opcode: ownOpcode, sg_list: sgList, send_flags: ownFlags = Flag.SIGNALED } = wr;
+    if (!Array.isArray(sgList) || sgList.length !== 1 || typeof ownFlags !== 'number') return;
+    const sge = sgList[0];
+    if (sge === undefined || sge === null) return;
+    const { addr, length, lkey: ownLkey } = sge;
+    if (typeof addr !== 'number' || typeof length !== 'number') return;
+    const bytes = length | 0;
+    if (bytes !== length || bytes < 1 || bytes > MOST_BYTES) return;
+    const id = wr.wr_id;
+    const at = count << Row.SHIFT;
 
-      if (addr < localStart || addr + length > localEnd) {
-        const low = Math.min(localStart, addr);
-        const high = Math.max(localEnd, addr + length);
-        if (low < 0 || high > MAX_SAFE_INTEGER || high - low > REACH) break;
-        localStart = low;
-        localEnd = high;
-      }
-      if (isRemote) {
-        const target = wr.remote_addr;
-        if (wr.rkey !== rkey || typeof target !== 'number' || Math.floor(target) !== target) break;
-        if (target < remoteStart || target + length > remoteEnd) {
-          const low = Math.min(remoteStart, target);
-          const high = Math.max(remoteEnd, target + length);
-          if (low < 0 || high > MAX_SAFE_INTEGER || high - low > REACH) break;
-          remoteStart = low;
-          remoteEnd = high;
-        }
-        rows[at + Row.REMOTE] = target;
-      }
-      rows[at + Row.SIGNALED] = (ownFlags | forcedFlags) & Flag.SIGNALED;
-      rows[at + Row.BYTES] = length;
-      rows[at + Row.LOCAL] = addr;
-      ids[count] = wr.wr_id;
+    if (count === 0) {
+      const op = typeof ownOpcode === 'number' ? BURSTABLE[ownOpcode] : undefined;
+      if (op === undefined || !isWord(ownLkey) || !isBase(addr)) return;
+      if (op.motion === Motion.READ && qp.maxRdAtomic === 0) return; // which it is on UC too
+      if (burst.op !== op) burst.op = op;
+      burst.flags = flags = ownFlags & (Flag.FENCE | Flag.SOLICITED);
+      burst.sameBytes = bytes;
+      burst.allSignaled = true;
+      burst.localOrigin = burst.remoteOrigin = 0;
+      local.key = (lkey = ownLkey) | 0;
+      local.addr = localBase = addr;
+      opcode = ownOpcode;
+      isRemote = op.motion !== Motion.SEND;
+      hasImmediate = op.wcFlags !== 0;
+    } else if (ownOpcode !== opcode || ownLkey !== lkey) return;
+    if (ownFlags !== (flags | Flag.SIGNALED) && ownFlags !== flags) return;
+    if (hasImmediate) {
+      const immediate = wr.imm_data;
+      if (!isWord(immediate)) return;
+      burst.immediates[count] = immediate;
     }
-  } finally {
-    burst.count = count;
-    burst.local.addr = localStart;
-    burst.local.length = (localEnd - localStart) | 0;
+
+    // A range that has grown for a row which is then left out still encloses the others.
     if (isRemote) {
-      burst.remote.addr = remoteStart;
-      burst.remote.length = (remoteEnd - remoteStart) | 0;
+      const { remote_addr: target, rkey: ownRkey } = wr;
+      if (typeof target !== 'number') return;
+      if (count === 0) {
+        if (!isWord(ownRkey) || !isBase(target)) return;
+        remote.key = (rkey = ownRkey) | 0;
+        remote.addr = remoteBase = target;
+      }
+      const offset = (target - remoteBase) | 0;
+      if (ownRkey !== rkey || remoteBase + offset !== target) return;
+      if (offset < burst.remoteOrigin || offset > remoteEnd - bytes) {
+        if (target < 0 || offset < -REACH || offset > REACH - bytes) return;
+        if (offset < burst.remoteOrigin) remote.addr = remoteBase + (burst.remoteOrigin = offset);
+        remoteEnd = Math.max(remoteEnd, offset + bytes);
+        remote.length = remoteEnd - burst.remoteOrigin;
+      }
+      rows[at + Row.REMOTE] = offset;
     }
+    const offset = (addr - localBase) | 0;
+    if (localBase + offset !== addr) return;
+    if (offset < burst.localOrigin || offset > localEnd - bytes) {
+      if (addr < 0 || offset < -REACH || offset > REACH - bytes) return;
+      if (offset < burst.localOrigin) local.addr = localBase + (burst.localOrigin = offset);
+      localEnd = Math.max(localEnd, offset + bytes);
+      local.length = localEnd - burst.localOrigin;
+    }
+    if (bytes !== burst.sameBytes) burst.sameBytes = 0;
+    const signaled = (ownFlags | forcedFlags) & Flag.SIGNALED;
+    if (signaled === 0) burst.allSignaled = false;
+    rows[at + Row.SIGNALED] = signaled;
+    rows[at + Row.BYTES] = bytes;
+    rows[at + Row.LOCAL] = offset;
+    ids[count] = id;
   }
 }
 
@@ -123,12 +142,13 @@ export function unpackRow(burst: Burst, row: number, into: SendRequest): void {
   burst.ids[row] = undefined;
   into.op = burst.op;
   into.flags = burst.flags | rows[at + Row.SIGNALED];
+  into.immediate = burst.immediates[row];
   into.packets = 0;
   into.local.count = 1;
   into.local.bytes = into.local.first.length = into.remote.length = bytes;
-  into.local.first.addr = local.addr + ((rows[at + Row.LOCAL] - (local.addr | 0)) | 0);
+  into.local.first.addr = local.addr + (rows[at + Row.LOCAL] - burst.localOrigin);
   into.local.first.key = local.key;
-  into.remote.addr = remote.addr + ((rows[at + Row.REMOTE] - (remote.addr | 0)) | 0);
+  into.remote.addr = remote.addr + (rows[at + Row.REMOTE] - burst.remoteOrigin);
   into.remote.key = remote.key;
   into.wideAddress = undefined;
 }

@@ -1,6 +1,6 @@
-import { Row, type Burst } from '../../core/burst.js';
+import type { Burst } from '../../core/burst.js';
 import { QpType, WcFlags, WcStatus } from '../../core/constants.js';
-import { copies, rows } from '../../core/copy-queue.js';
+import { copies } from '../../core/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NEEDS_OWNER, NO_RECEIVE } from '../../core/failure.js';
 import type { Grant } from '../../core/grant.js';
@@ -28,6 +28,7 @@ import { FilledReceives, Record } from './ring.js';
 const VISIT_BYTES = 1 << 24;
 const VISIT_RECEIVES = 64;
 
+const NO_PKEY = -1;
 const WITH_INV: number = WcFlags.WITH_INV;
 const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the ring is full');
 const filled = new FilledReceives();
@@ -52,6 +53,9 @@ export class HostEngine extends PacketEngine implements LinkUser {
   private isStalled = false;
   private guesses = 0;
   private awaitsLastAnswer = false;
+  /** The peer was last found to take our requests at this revision of its state, and under this P_Key of ours. */
+  private openAt = 0;
+  private openUnder = NO_PKEY;
 
   constructor(
     qp: QueuePair,
@@ -91,25 +95,15 @@ export class HostEngine extends PacketEngine implements LinkUser {
     const { imports } = link;
     const peer = this.findPeer();
     const sends = burst.op.usesReceive;
-    if (
-      imports === undefined ||
-      peer === undefined ||
-      !(this.reliable || link.hasConsumed(this.lastPacketEnd))
-    )
-      return 0;
+    if (imports === undefined || peer === undefined) return 0;
+    if (!this.reliable && !link.hasConsumed(this.lastPacketEnd)) return 0;
     if (sends && !link.fits(burst.count * Record.RECEIVED_BYTES)) return 0;
-    copies.usePolicy(qp.context.copyPolicy);
     link.enter(imports);
     const count = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
-    if (count > 0) {
-      peer.ring.expectedPsn = qp.sendPsn;
-      if (sends) {
-        const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
-        peer.ring.take(count);
-        for (let row = 0; row < count; row++) filled.add(summary, rows[(row << Row.SHIFT) + Row.BYTES], 0);
-      }
-    }
-    this.endVisit();
+    if (count > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, count);
+    if (count > 0) peer.ring.expectedPsn = qp.sendPsn;
+    link.leave();
+    if (count > 0 && sends) link.wakePeer();
     if (count > 0) qp.completeBurst(burst, count);
     return count;
   }
@@ -193,8 +187,13 @@ export class HostEngine extends PacketEngine implements LinkUser {
   }
 
   private findPeer(): PeerQueuePair | undefined {
-    if (this.peer === undefined || this.peer.gone) this.peer = this.link.imports?.queuePair(this.qp.peerQpn);
-    return this.peer;
+    const { peer } = this;
+    return peer === undefined || peer.gone ? this.lookUpPeer() : peer;
+  }
+
+  private lookUpPeer(): PeerQueuePair | undefined {
+    this.openUnder = NO_PKEY;
+    return (this.peer = this.link.imports?.queuePair(this.qp.peerQpn));
   }
 
   private dropCause({ responder }: PeerQueuePair): DropCause | undefined {
@@ -287,9 +286,16 @@ export class HostEngine extends PacketEngine implements LinkUser {
   }
 
   private isOpen(peer: PeerQueuePair): boolean {
-    peer.refresh();
-    const inSequence = !this.reliable || peer.ring.expectedPsn === (this.qp.sendPsn & 0xffffff);
-    return peer.open && inSequence && this.dropCause(peer) === undefined;
+    const { qp } = this;
+    if (this.openUnder !== qp.pkey || this.openAt !== peer.shownRevision) this.judge(peer);
+    return (
+      this.openUnder !== NO_PKEY && (peer.ring.expectedPsn === (qp.sendPsn & 0xffffff) || !this.reliable)
+    );
+  }
+
+  private judge(peer: PeerQueuePair): void {
+    this.openAt = peer.refresh();
+    this.openUnder = peer.open && this.dropCause(peer) === undefined ? this.qp.pkey : NO_PKEY;
   }
 
   /** The data lands first, then the records that tell of it, and only then may the peer revoke. */

@@ -49,6 +49,7 @@ export class HostLink extends RingLink implements DirectPeer {
   private readonly stalled: LinkUser[] = [];
   private nextStalled = 0;
   private messagesSeen = 0;
+  private busyMark = 0;
   private rnrNaksSeen = 0;
   private lost = false;
 
@@ -93,12 +94,14 @@ export class HostLink extends RingLink implements DirectPeer {
 
   /** Reads what the peer has told us. That takes a system call only if there is something. */
   catchUp(): void {
+    const { imports } = this;
+    if (imports === undefined || loadAcquire(imports.words, Word.MESSAGES) !== this.messagesSeen)
+      this.readMessages();
+  }
+
+  private readMessages(): void {
     if (this.imports === undefined) this.owner.meetPeers();
-    else {
-      const sent = loadAcquire(this.imports.words, Word.MESSAGES);
-      if (sent === this.messagesSeen) return;
-      this.messagesSeen = sent;
-    }
+    else this.messagesSeen = loadAcquire(this.imports.words, Word.MESSAGES);
     for (const channel of this.channels) channel.read();
   }
 
@@ -121,13 +124,13 @@ export class HostLink extends RingLink implements DirectPeer {
 
   /** Between this and `leave`, what the peer shows stays valid: it waits for us before it revokes anything. */
   enter(imports: Imports): void {
-    storeRelease(this.words, Word.BUSY, this.words[Word.BUSY] | 1);
+    storeRelease(this.words, Word.BUSY, (this.busyMark |= 1));
     if (this.fences) fence();
     imports.refreshKeys();
   }
 
   leave(): void {
-    storeRelease(this.words, Word.BUSY, this.words[Word.BUSY] + 1);
+    storeRelease(this.words, Word.BUSY, (this.busyMark = (this.busyMark + 1) & 0x3fffffff));
   }
 
   /** Waits until the peer has seen what we last changed, or is dead. False if it stays in mid-copy. */

@@ -50,11 +50,16 @@ export class PeerQueuePair {
     readonly receives: ReceiveRing | undefined,
   ) {}
 
-  refresh(): void {
+  get shownRevision(): number {
+    return loadAcquire(this.ring.words, Word.REVISION);
+  }
+
+  /** Returns the revision that it has read. */
+  refresh(): number {
     const { responder } = this;
     const { words } = this.ring;
-    const revision = loadAcquire(words, Word.REVISION);
-    if (revision === this.revision) return;
+    const revision = this.shownRevision;
+    if (revision === this.revision) return revision;
     this.revision = revision;
     this.open = loadAcquire(words, Word.OPEN) === 1;
     // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- it is only ever compared
@@ -65,5 +70,6 @@ export class PeerQueuePair {
     responder.maxDestRdAtomic = words[Word.MAX_DEST_RD_ATOMIC];
     responder.minRnrTimer = words[Word.MIN_RNR_TIMER] & 31;
     responder.mtuBytes = words[Word.MTU_BYTES];
+    return revision;
   }
 }

@@ -1,11 +1,15 @@
+import { alikeRows, Row, type Burst } from '../../core/burst.js';
 import { Summary } from '../../core/completion-queue.js';
 import type { Context } from '../../core/context.js';
+import { rows } from '../../core/copy-queue.js';
 import { orThrow } from '../../core/errors.js';
 import { Gid } from '../../core/gid.js';
 import { MAX_MTU_BYTES, ROCE_PORT } from '../../core/limits.js';
 import { Memory } from '../../core/memory.js';
 import { native } from '../../core/native.js';
 import type { Path } from '../../core/path.js';
+import { receiveSummary } from '../../core/queue-pair.js';
+import { Flag } from '../../core/send-queue.js';
 import { loadAcquire, storeRelease } from '../../core/shared-words.js';
 import { Arrival } from '../../packet/arrival.js';
 import { dispatch } from '../../packet/dispatch.js';
@@ -99,7 +103,10 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   }
 
   fits(bytes: number): boolean {
-    if (this.writer.fits(bytes)) return true;
+    return this.writer.fits(bytes) || this.fitsByNow(bytes);
+  }
+
+  private fitsByNow(bytes: number): boolean {
     this.readConsumed();
     return this.writer.fits(bytes);
   }
@@ -126,14 +133,20 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   /** Publishes the records and empties `filled`. The room has been checked. */
   addReceived(qpn: number, filled: FilledReceives): void {
-    const { words, writer } = this;
     const { words: records, wordsUsed } = filled;
     filled.wordsUsed = filled.receives = 0;
-    for (let from = 0; from < wordsUsed; from += 3) {
-      const at = writer.add(records[from] | Record.RECEIVED, Record.RECEIVED_BYTES);
-      words[at + 1] = qpn;
-      words[at + 2] = records[from + 1];
-      words[at + 3] = records[from + 2];
+    for (let from = 0; from < wordsUsed; from += 3)
+      this.writer.addReceived(records[from], qpn, records[from + 1], records[from + 2]);
+    this.writer.publish();
+  }
+
+  /** The same for the first rows of a burst. */
+  addReceivedRows(qpn: number, burst: Burst, count: number): void {
+    const { writer } = this;
+    const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
+    for (let row = 0, alike = alikeRows(burst, count); row < count; row += alike) {
+      const last = hasImmediate(summary) ? burst.immediates[row] : alike;
+      writer.addReceived(summary, qpn, rows[(row << Row.SHIFT) + Row.BYTES], last);
     }
     writer.publish();
   }
@@ -220,8 +233,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     const count = hasImmediate(summary) ? 1 : last;
     if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held < count)
       this.context.counters.drop_no_qp++;
-    else
-      for (let left = count; left > 0; left--) qp.reportReceive(qp.ownRq.claim(), summary, bytes, last, 0, 0);
+    else if (count > 0) qp.reportReceives(count, summary, bytes, last);
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -92,6 +92,14 @@ export class RingWriter {
     return at;
   }
 
+  addReceived(summary: number, qpn: number, bytes: number, last: number): void {
+    const { words } = this;
+    const at = this.add(summary | Record.RECEIVED, Record.RECEIVED_BYTES);
+    words[at + 3] = last | 0;
+    words[at + 2] = bytes | 0;
+    words[at + 1] = qpn | 0;
+  }
+
   /** False if there was nothing to publish. */
   publish(): boolean {
     if (this.position === this.published) return false;
