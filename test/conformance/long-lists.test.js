@@ -1,7 +1,7 @@
 // Lists of alike requests are checked together, so the edges of such a list get tests of their own.
 import fc from 'fast-check';
-import { Access, alloc, open_device, QpType, SendFlags, WrOpcode } from 'soft-rdma';
-import { expect, test } from 'vitest';
+import { Access, alloc, Mtu, open_device, QpState, QpType, SendFlags, WrOpcode } from 'soft-rdma';
+import { expect, onTestFinished, test } from 'vitest';
 import { fuzzOptions, fuzzTimeout } from '../fuzz/options.js';
 import { everywhere, noise, outcomes, range } from '../support/index.js';
 
@@ -62,13 +62,55 @@ everywhere(
   },
 );
 
+test('CQ-1 CQ-3 QP-5 WR-7 the completions of a list survive partial polls, a resize and the close of another QP', () => {
+  const device = open_device();
+  onTestFinished(() => device.close());
+  const pd = device.alloc_pd();
+  const cq = device.create_cq(32);
+  const mr = pd.reg_mr(alloc(64), Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+  const [kept, closed] = [0, 1].map(() => pd.create_qp({ qp_type: QpType.RC, send_cq: cq, recv_cq: cq }));
+  for (const qp of [kept, closed]) qp.connect(qp.endpoint());
+  const write = {
+    opcode: WrOpcode.RDMA_WRITE,
+    sg_list: [mr.sge(0, 8)],
+    remote_addr: mr.addr + 8,
+    rkey: mr.rkey,
+  };
+  const post = (qp, first) => qp.post_send(range(7).map((n) => ({ ...write, wr_id: first + n })));
+  const polled = [];
+  // Enough rounds for a list to lie across the end of the ring.
+  for (let first = 0; first < 280; first += 14) {
+    post(kept, first);
+    post(closed, -7);
+    post(kept, first + 7);
+    polled.push(...cq.poll_cq(3));
+    if (first % 70 === 56) cq.resize_cq(32 + (first % 3));
+    polled.push(...cq.poll_cq(2));
+    expect(kept.sq_free).toBe(kept.cap.max_send_wr - 9);
+    closed.modify_qp({ qp_state: QpState.RESET });
+    closed.connect(closed.endpoint());
+    polled.push(...cq.poll_cq());
+  }
+  expect(polled.map((wc) => [wc.wr_id, wc.qp_num])).toEqual(range(280).map((n) => [n, kept.qp_num]));
+});
+
 const BYTES = 3000;
+const SHORT_PACKETS = { sq_psn: 0, rq_psn: 0, path_mtu: Mtu.MTU_256 };
 const place = fc.oneof(
   { weight: 30, arbitrary: fc.nat(BYTES - 700) },
   fc.constantFrom(-1, 0.5, BYTES - 3, 2 ** 32, NaN),
 );
-const piece = fc.record({ offset: place, at: place, length: fc.nat(700), signaled: fc.boolean() });
-const opcode = fc.constantFrom(WrOpcode.SEND, WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ);
+const piece = fc.record({
+  offset: place,
+  at: place,
+  length: fc.oneof(fc.nat(700), fc.constant(300)),
+  signaled: fc.nat(3).map(Boolean),
+});
+const opcode = fc.constantFrom(
+  ...['SEND', 'SEND_WITH_IMM', 'RDMA_WRITE', 'RDMA_WRITE_WITH_IMM', 'RDMA_READ'].map(
+    (name) => WrOpcode[name],
+  ),
+);
 const runs = fc.array(fc.record({ opcode, pieces: fc.array(piece, { maxLength: 8 }) }), { maxLength: 4 });
 const receives = fc.array(
   fc.record({ at: fc.nat(BYTES - 700), length: fc.integer({ min: 600, max: 720 }) }),
@@ -85,8 +127,8 @@ function play(type, list, posted, padding) {
     const mr = pd.reg_mr(alloc(BYTES).fill(noise(BYTES, seed)), access, { iova: 2 ** 32 - 1000 });
     return { cq, mr, qp: pd.create_qp({ qp_type: type, send_cq: cq, recv_cq: cq }) };
   });
-  near.qp.connect(far.qp.endpoint(), { sq_psn: 0, rq_psn: 0, rnr_retry: 0 });
-  far.qp.connect(near.qp.endpoint(), { sq_psn: 0, rq_psn: 0 });
+  near.qp.connect(far.qp.endpoint(), { ...SHORT_PACKETS, rnr_retry: 0 });
+  far.qp.connect(near.qp.endpoint(), SHORT_PACKETS);
   far.qp.post_recv(posted.map(({ at, length }, n) => ({ wr_id: n, sg_list: [far.mr.sge(at, length)] })));
   const requests = list.flatMap((run) => run.pieces.map((each) => ({ ...each, opcode: run.opcode })));
   let refused;
@@ -102,6 +144,7 @@ function play(type, list, posted, padding) {
         ],
         remote_addr: far.mr.addr + request.at,
         rkey: far.mr.rkey,
+        imm_data: 2 ** 32 - 1 - n,
       })),
     );
   } catch (error) {
@@ -110,7 +153,13 @@ function play(type, list, posted, padding) {
   const sides = [near, far].map(({ cq, mr, qp }) => {
     const completions = cq
       .poll_cq()
-      .map(({ wr_id, status, opcode: kind, byte_len }) => [wr_id, status, kind, byte_len]);
+      .map(({ wr_id, status, opcode: kind, byte_len, imm_data }) => [
+        wr_id,
+        status,
+        kind,
+        byte_len,
+        imm_data,
+      ]);
     const { qp_state, sq_psn, rq_psn } = qp.query_qp();
     return {
       completions,

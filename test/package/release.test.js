@@ -1,5 +1,5 @@
 // Tries the tarball that `npm run release` has just made. It needs root, micromamba, mmdebstrap and qemu-user.
-import { copyFileSync } from 'node:fs';
+import { copyFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
@@ -32,6 +32,7 @@ test("arm64 runs the README's examples", async () => {
     'trixie',
     root,
   ]);
+  symlinkSync('usr/lib', join(root, 'lib'));
   await runExamples(folder, { node: ['qemu-aarch64', '-L', root, join(root, 'usr/bin/node')] });
 });
 
