@@ -316,7 +316,7 @@ describe('on the network', () => {
   test('listeners of one thread share an address, and a port without one refuses', async () => {
     const host = loopbackHost();
     const [[, first], [, second]] = [await pair({ host, port: 1 }), await pair({ host, port: 2 })];
-    expect(first.device).toBe(first.device);
+    expect(second.device).toBe(first.device);
     expect(await codeOf(connect({ host, port: 3 }))).toBe('ECONNREFUSED');
   });
 
