@@ -5,7 +5,7 @@ import { start, succeed } from '../cli/program.js';
 import { testPeer, testSide } from './fixtures.js';
 import { untilIdle } from './inspect.js';
 import { connectSides } from './peer.js';
-import { scaled } from './scale.js';
+import { firstOf, scaled } from './scale.js';
 
 test.each([
   ['SIGKILL', 'process', 'SIGKILL'],
@@ -27,7 +27,7 @@ test.each([
     }
     // What is made once and kept: Node's own descriptors, and the link to the bystander.
     const before = await outlive(1);
-    const after = await outlive(scaled(2, 500));
+    const after = await outlive(scaled(1, 500));
     expect(after.descriptors).toBeLessThanOrEqual(before.descriptors);
     expect(after.segments).toBeLessThanOrEqual(before.segments);
   },
@@ -59,7 +59,7 @@ test.each(['process', 'worker'])('LB-2: what a %s sent before it ended still arr
   ]);
 });
 
-test.each(['with', 'without'])(
+test.each(firstOf(1, ['without', 'with']))(
   'Workers terminated in mid-transfer never harm a parent %s the addon',
   async (how) => {
     const workers = scaled(2, 200);

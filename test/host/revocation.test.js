@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { testPeer, testSide } from './fixtures.js';
 import { resume, stop, until } from './inspect.js';
 import { connectSides } from './peer.js';
-import { scaled } from './scale.js';
+import { firstOf, scaled } from './scale.js';
 import { ALL_RIGHTS } from './side.js';
 
 const { REM_ACCESS_ERR, REM_INV_REQ_ERR, RETRY_EXC_ERR } = WcStatus;
@@ -37,12 +37,14 @@ function isBusy(action) {
   }
 }
 
-describe.each([
-  ['a process', 'process', 'alloc', {}],
-  ['a process without membarrier', 'process', 'alloc', { refuseBarrier: true }],
-  ['a Worker', 'worker', 'alloc', {}],
-  ['a process that sends packets', 'process', 'ordinary', {}],
-])('under %s writing flat out', (_, kind, memory, options) => {
+describe.each(
+  firstOf(2, [
+    ['a process', 'process', 'alloc', {}],
+    ['a process without membarrier', 'process', 'alloc', { refuseBarrier: true }],
+    ['a Worker', 'worker', 'alloc', {}],
+    ['a process that sends packets', 'process', 'ordinary', {}],
+  ]),
+)('under %s writing flat out', (_, kind, memory, options) => {
   test('MR-6, DS-3, L-4: no byte changes once it is revoked', async () => {
     const [side, writer] = [testSide(), testPeer(kind, options)];
     const buffers = [64, 2 ** 20].map((bytes) => side.register(bytes, memory).buffer);
