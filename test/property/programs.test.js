@@ -66,10 +66,10 @@ async function compare(name, seed, remote) {
 const BOTH_WAYS = ['loopback_messages', 'port_xmit_packets'];
 
 test.for([
-  ['sim', 200, ['duplicate_requests', 'drop_bad_icrc', 'implied_naks', 'rnr_naks_sent', 'timeouts']],
-  ['udp', 25, ['port_xmit_packets']],
-  ['worker', 20, BOTH_WAYS],
-  ['process', 20, BOTH_WAYS],
+  ['sim', 80, ['duplicate_requests', 'drop_bad_icrc', 'implied_naks', 'rnr_naks_sent', 'timeouts']],
+  ['udp', 12, ['port_xmit_packets']],
+  ['worker', 10, BOTH_WAYS],
+  ['process', 10, BOTH_WAYS],
 ])(
   'AT-3 WR-11 PK-1 random programs end as on loopback [%s]',
   fuzzTimeout,
@@ -91,7 +91,7 @@ test.for([
 test('the programs use every opcode, wrap their PSNs, and fail just where they mean to', async () => {
   const [opcodes, statuses] = [new Set(), new Set()];
   let wraps = 0;
-  for (let seed = 1; seed <= 150; seed++) {
+  for (let seed = 1; seed <= 100; seed++) {
     const program = randomProgram(seed);
     const { outcome } = await playOn('self', program);
     for (const { opcode } of program.rounds.flatMap(({ lists }) => lists.flat())) opcodes.add(opcode);

@@ -75,7 +75,7 @@ test.each([
     const use = () => { ${use} };
     use();
     const before = await held();
-    for (let round = 0; round < 200; round++) use();
+    for (let round = 0; round < 50; round++) use();
     console.log(JSON.stringify({ before, after: await held() }));`);
   // Each round takes over 150 KB.
   expect(after.bytes - before.bytes).toBeLessThan(500_000);

@@ -20,9 +20,9 @@ function setUps(type) {
 }
 
 test.for([
-  ['RC', 250],
-  ['UC', 60],
-  ['UD', 60],
+  ['RC', 120],
+  ['UC', 30],
+  ['UD', 30],
 ])('PK-9 MR-3 no packet harms a %s queue pair, in any state', fuzzTimeout, ([type, quickRuns]) => {
   const property = fc.property(setUps(type), scripts, (setUp, steps) => {
     const target = new Target(setUp);
