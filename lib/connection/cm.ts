@@ -2,7 +2,14 @@ import { invalid, VerbsError } from '../core/errors.js';
 import type { Gid } from '../core/gid.js';
 import { Device } from '../verbs/device.js';
 import { CmConnection } from './cm-connection.js';
-import { type CmBody, CmKind, type Received, RejectReason, SMALLEST_MTU } from './cm-messages.js';
+import {
+  type CmBody,
+  CmKind,
+  MANAGEMENT_QKEY,
+  type Received,
+  RejectReason,
+  SMALLEST_MTU,
+} from './cm-messages.js';
 import { ManagementPort, type Peer } from './management-port.js';
 
 /** Takes the requests for one port. */
@@ -31,12 +38,16 @@ export class ConnectionManager {
   private readonly byPeer = new Map<string, CmConnection>();
 
   static {
-    Device.onManagementCall = (device) => {
+    Device.onManagementCall = (device, { received, qkey, sourcePort }) => {
+      if (qkey >>> 0 !== MANAGEMENT_QKEY || device.closed) return;
+      let manager: ConnectionManager;
       try {
-        ConnectionManager.of(device);
+        manager = ConnectionManager.of(device);
       } catch {
-        // The device is closed, full or off the network. Its caller runs out of time instead.
+        // The device is full or off the network. Its caller runs out of time instead.
+        return;
       }
+      manager.port.deliver(received, sourcePort);
     };
   }
 

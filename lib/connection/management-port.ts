@@ -92,7 +92,8 @@ export class ManagementPort {
     }
   }
 
-  private deliver(received: Buffer, sourcePort: number): void {
+  /** `received` starts with the GRH. */
+  deliver(received: Buffer, sourcePort: number): void {
     const message = decodeCm(received.subarray(GRH_BYTES));
     const grh = readGrh(received);
     if (!message || !grh || grh.source.isMulticast || grh.source.isUnspecified) return;

@@ -8,6 +8,14 @@ import type { Runtime } from './runtime.js';
 
 const FIRST_QPN = 2;
 
+/** A datagram that came before queue pair 1 was made. */
+export interface ManagementCall {
+  /** As a receive would hold it: the GRH, and then the payload. */
+  received: Buffer;
+  qkey: number;
+  sourcePort: number;
+}
+
 /** What the engines need of one device. */
 export class Context {
   readonly counters = new PortCounters();
@@ -16,7 +24,7 @@ export class Context {
   /** The members of each multicast group, by the text of the address that its packets carry. */
   readonly groups = new Map<string, Map<QueuePair, number>>();
   /** Called inside the engine when a datagram finds no queue pair 1. */
-  onManagementCall: () => void = () => {};
+  onManagementCall: (call: ManagementCall) => void = () => {};
   private lastQpn: number;
 
   constructor(

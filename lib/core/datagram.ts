@@ -1,15 +1,15 @@
 import { Summary } from './completion-queue.js';
 import { QpType, WcFlags, WrOpcode } from './constants.js';
-import type { Context } from './context.js';
+import type { Context, ManagementCall } from './context.js';
 import { copies, CopyOp } from './copy-queue.js';
 import type { DropCause } from './counters.js';
 import { Envelope, writeGrh } from './ip-header.js';
-import { GRH_BYTES, MANAGEMENT_QPN, MULTICAST_QPN } from './limits.js';
+import { GRH_BYTES, MANAGEMENT_QPN, MAX_MTU_BYTES, MULTICAST_QPN } from './limits.js';
 import { Memory } from './memory.js';
 import { operation } from './operations.js';
 import { receiveSummary, type QueuePair } from './queue-pair.js';
 import { RangeList } from './range.js';
-import { appendReceive, dropCause } from './responder.js';
+import { appendReceive, dropCause, pkeysMatch } from './responder.js';
 
 /** A UD message on its way in, from a packet or from a requester of this thread. */
 export abstract class Datagram {
@@ -64,6 +64,22 @@ function accept(qp: QueuePair, datagram: Datagram): DropCause | undefined {
   return undefined;
 }
 
+const callBuffer = new ArrayBuffer(GRH_BYTES + MAX_MTU_BYTES);
+const callSlot = Memory.own(callBuffer).slot;
+
+function keepCall(datagram: Datagram): ManagementCall {
+  const { envelope, payloadBytes, qkey } = datagram;
+  writeGrh(new DataView(callBuffer), 0, envelope);
+  copies.begin();
+  datagram.appendPayload();
+  copies.turn();
+  copies.span(callSlot, GRH_BYTES, payloadBytes);
+  copies.commit(CopyOp.STAGING, payloadBytes);
+  copies.flush();
+  const received = Buffer.from(callBuffer.slice(0, GRH_BYTES + payloadBytes));
+  return { received, qkey, sourcePort: envelope.sourcePort };
+}
+
 function deliverTo(context: Context, qp: QueuePair | undefined, datagram: Datagram): void {
   const cause = qp === undefined ? 'drop_no_qp' : accept(qp, datagram);
   if (cause !== undefined) context.counters[cause]++;
@@ -74,7 +90,13 @@ export function deliverDatagram(context: Context, datagram: Datagram): void {
   const { destination } = datagram.envelope;
   if (!destination.isMulticast) {
     const qp = context.queuePairs.get(datagram.destQp);
-    if (qp === undefined && datagram.destQp === MANAGEMENT_QPN) context.onManagementCall();
+    if (
+      qp === undefined &&
+      datagram.destQp === MANAGEMENT_QPN &&
+      pkeysMatch(context.pkeys[0], datagram.pkey)
+    ) {
+      context.onManagementCall(keepCall(datagram));
+    }
     deliverTo(context, qp, datagram);
     return;
   }

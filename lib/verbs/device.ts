@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { settle } from '../core/aftermath.js';
 import { DeviceCapFlags, Mtu, PortState, type EventType } from '../core/constants.js';
-import { Context } from '../core/context.js';
+import { Context, type ManagementCall } from '../core/context.js';
 import { copies } from '../core/copy-queue.js';
 import type { Gid } from '../core/gid.js';
 import { LIMITS, MAX_MESSAGE_BYTES } from '../core/limits.js';
@@ -53,7 +53,7 @@ const dropped = new FinalizationRegistry(destroyPolicy);
 /** An RDMA device with one port. It emits `'event'` for each asynchronous event. */
 export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Disposable {
   /** @internal Set by the connection layer, so that a device that never listened still refuses its callers. */
-  static onManagementCall: ((device: Device) => void) | undefined;
+  static onManagementCall: ((device: Device, call: ManagementCall) => void) | undefined;
   /** @internal */
   readonly context: Context;
   /** @internal */
@@ -77,7 +77,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
       const qp = this.qps.get(core);
       if (qp !== undefined) this.raise(type, qp, reason);
     });
-    this.context.onManagementCall = () => runtime.defer(() => Device.onManagementCall?.(this));
+    this.context.onManagementCall = (call) => runtime.defer(() => Device.onManagementCall?.(this, call));
     this.port = new Port(this.context, reachesHost ? new HostPort(this.context) : undefined);
     this.multicast = new Multicast(this.context, () => this.port.networks.at(0));
     this.lifetime = new Lifetime('device', { destroy: () => this.#destroy() }, new Quotas());

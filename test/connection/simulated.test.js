@@ -112,6 +112,7 @@ describe('silence', () => {
     simulate({}, async ({ net, near, far }) => {
       const options = { device: near, host: far.address, port: 1 };
       expect(await codeOf(connect(options))).toBe('ECONNREFUSED');
+      expect(net.nowUs, 'the first request is answered, and not a resend').toBeLessThan(1000);
       net.partition(near, far);
       const startUs = net.nowUs;
       expect(await codeOf(connect({ ...options, timeout: 3000 }))).toBe('ETIMEDOUT');
