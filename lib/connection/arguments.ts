@@ -9,9 +9,7 @@ export function toOptions<Key extends string>(
   options: unknown,
   keys: readonly Key[],
 ): Partial<Record<Key, unknown>> {
-  if (options === undefined) return NO_OPTIONS;
-  if (isBytes(options)) throw badArgument('options', options, `an object with any of ${keys.join(', ')}`);
-  return fields('options', options, keys);
+  return options === undefined ? NO_OPTIONS : fields('options', options, keys);
 }
 
 export function toBuffer(name: string, value: unknown): Buffer {
@@ -22,7 +20,9 @@ export function toBuffer(name: string, value: unknown): Buffer {
 /** Bytes to send. An empty array takes the long way, which tells whether it is detached. */
 export function toPayload(name: string, value: unknown): Uint8Array {
   if (value instanceof Uint8Array && value.length > 0) return value;
-  return typeof value === 'string' ? Buffer.from(value) : bytes(name, value);
+  if (typeof value === 'string') return Buffer.from(value);
+  if (!isBytes(value)) throw badArgument(name, value, 'a string, or bytes such as a Buffer or a typed array');
+  return bytes(name, value);
 }
 
 export function toPrivateData(value: unknown, maxBytes: number): Buffer {
@@ -38,15 +38,20 @@ export function toSignal(signal: unknown): AbortSignal | undefined {
   return signal;
 }
 
+/** What an atomic returns is a bigint, and is often the next offset. */
+function toNumber(name: string, value: unknown): number {
+  if (typeof value === 'number' || typeof value === 'bigint') return Number(value);
+  throw badArgument(name, value, 'a number or a bigint');
+}
+
 /** Part of a peer's memory: by default all from `offset` on. */
-export function toRange(remote: unknown, offset: unknown = 0, length?: unknown): RemoteMemory {
+export function toRange(remote: unknown, from: unknown = 0, count?: unknown): RemoteMemory {
   const whole = object('remote', remote) as Partial<RemoteMemory>;
   const addr = address('remote.addr', whole.addr);
   const size = address('remote.length', whole.length);
   const rkey = word('remote.rkey', whole.rkey) >>> 0;
-  if (typeof offset !== 'number') throw badArgument('offset', offset, 'a number');
-  length ??= Math.max(0, size - offset);
-  if (typeof length !== 'number') throw badArgument('length', length, 'a number');
+  const offset = toNumber('offset', from);
+  const length = toNumber('length', count ?? Math.max(0, size - offset));
   if (
     !Number.isInteger(offset) ||
     !Number.isInteger(length) ||

@@ -52,7 +52,7 @@ export interface ListenQpOptions {
 const ACCEPT_KEYS = ['privateData', 'attr', 'timeout', 'signal'];
 
 /** The bond between your queue pair and a peer's. What they send each other is up to you. */
-export class QpConnection implements AsyncDisposable {
+export class QpConnection implements Disposable, AsyncDisposable {
   /** The peer's IP address. */
   readonly remoteAddress: string;
   /** What the peer sent in the handshake, padded with zeros. */
@@ -84,6 +84,10 @@ export class QpConnection implements AsyncDisposable {
   close(): Promise<void> {
     this.#disconnect();
     return this.closed;
+  }
+
+  [Symbol.dispose](): void {
+    this.#disconnect();
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -23,16 +23,16 @@ export interface RecvOptions {
 /** What `read` takes. */
 export interface ReadOptions {
   /** From the start of the remote memory. Default 0. */
-  offset?: number;
+  offset?: number | bigint;
   /** Default: the size of `into`, or without it the rest of the remote memory. */
-  length?: number;
+  length?: number | bigint;
   into?: Bytes;
 }
 
 /** Where a write or an atomic acts. */
 export interface OffsetOptions {
   /** From the start of the remote memory. Default 0. */
-  offset?: number;
+  offset?: number | bigint;
 }
 
 const RECV_KEYS = ['into', 'signal'] as const;
@@ -41,7 +41,7 @@ const OFFSET_KEYS = ['offset'] as const;
 const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 
 /** Whole messages in both directions, and one-sided access to memory. Operations start in call order. */
-export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
+export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDisposable {
   /** How the bytes travel. */
   readonly route: Route;
   /** The peer's IP address, or the path of the listener. */
@@ -182,9 +182,11 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
   }
 
   /** Ends the connection now. All that is pending rejects with `error`, and at the peer with `ECONNRESET`. */
-  destroy(error: Error = new VerbsError('ECANCELED', 'the connection was destroyed')): void {
-    if (!(error instanceof Error)) throw badArgument('error', error, 'an Error');
-    this.#session.fail(error);
+  destroy(error?: Error): void {
+    if (error !== undefined && !(error instanceof Error)) throw badArgument('error', error, 'an Error');
+    this.#session.fail(error ?? new VerbsError('ECANCELED', 'the connection was destroyed'));
+    // As with a socket, the stream emits 'error' only if one was given.
+    this.#stream?.destroy(error);
   }
 
   /** Lets the connection keep the process alive, as it does at first. */
@@ -199,8 +201,14 @@ export class Connection implements AsyncIterable<Buffer>, AsyncDisposable {
     return this;
   }
 
+  /** Begins `close`. */
+  [Symbol.dispose](): void {
+    this.#session.close();
+  }
+
+  /** Awaits `close`. A failure from before is not thrown again, where it would hide the error that ended the block. */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
+    return this.#session.failed ? Promise.resolve() : this.close();
   }
 
   #atomic(

@@ -1,8 +1,7 @@
 import { badArgument, invalid } from '../core/errors.js';
 import type { Gid } from '../core/gid.js';
 import { MAX_MESSAGE_BYTES, ROCE_PORT } from '../core/limits.js';
-import { parseSize } from '../core/sizes.js';
-import { fields, gid, integer } from '../verbs/arguments.js';
+import { fields, gid, integer, size } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import { Device } from '../verbs/device.js';
 import type { Bytes } from '../verbs/work-requests.js';
@@ -83,10 +82,6 @@ type Given = Partial<Record<(typeof COMMON_KEYS)[number], unknown>>;
 const RETRY_COUNT = 7;
 const ACK_TIMEOUT_UNIT_MS = 0.004096;
 
-function size(name: string, value: unknown, max: number): number {
-  return integer(name, typeof value === 'string' ? (parseSize(value) ?? value) : value, 1, max);
-}
-
 function milliseconds(name: string, value: unknown): number {
   if (typeof value !== 'number' || !(value >= 0))
     throw badArgument(name, value, 'a number of milliseconds from 0');
@@ -141,8 +136,8 @@ function parseSettings(given: Given): Settings {
   const keepAlive = given.keepAlive ?? true;
   return {
     privateData: toPrivateData(given.privateData, MAX_PRIVATE_DATA_BYTES),
-    highWaterMark: size('highWaterMark', given.highWaterMark ?? 1 << 20, Number.MAX_SAFE_INTEGER),
-    maxMessageSize: size('maxMessageSize', given.maxMessageSize ?? 256 << 20, MAX_MESSAGE_BYTES),
+    highWaterMark: size('highWaterMark', given.highWaterMark ?? 1 << 20, 1, Number.MAX_SAFE_INTEGER),
+    maxMessageSize: size('maxMessageSize', given.maxMessageSize ?? 256 << 20, 1, MAX_MESSAGE_BYTES),
     timeout: parseTimeout(given.timeout),
     keepAlive:
       typeof keepAlive === 'boolean' ? Number(keepAlive) * 5000 : milliseconds('keepAlive', keepAlive),
@@ -159,6 +154,9 @@ function parse(given: Given, listens: boolean): Parsed {
     throw invalid('a simulated device reaches no path; give a host and a port');
   }
   const host = given.host ?? (listens ? device?.address : undefined);
+  if (given.path === undefined && host === undefined) {
+    throw badArgument('host', host, "given with a port, such as 'localhost'; there is no default");
+  }
   return {
     place:
       given.path === undefined

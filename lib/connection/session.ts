@@ -32,6 +32,7 @@ export class Session {
   /** Kept here, since the queue pair forgets it when it closes. */
   route: Route | undefined;
   privateData: Buffer | undefined;
+  failed = false;
   private readonly use: DeviceUse;
   private rendezvous: Rendezvous | undefined;
   private keepAlive: KeepAlive | undefined;
@@ -114,6 +115,7 @@ export class Session {
 
   fail(error: unknown): void {
     if (this.finished) return;
+    this.failed = true;
     this.tearDown(error, error, undefined);
     this.use.keepProcessAlive(false);
     this.closed.reject(error);

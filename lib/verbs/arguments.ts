@@ -2,6 +2,7 @@ import { isAnyArrayBuffer } from 'node:util/types';
 import { Access } from '../core/constants.js';
 import { badArgument, invalid } from '../core/errors.js';
 import { Gid } from '../core/gid.js';
+import { parseSize } from '../core/sizes.js';
 
 export const MAX_UINT32 = 0xffffffff;
 
@@ -21,6 +22,11 @@ export function integer<T extends number = number>(
 ): T {
   if (isBetween(value, min, max)) return value;
   throw badArgument(name, value, `an integer from ${min} to ${max}`);
+}
+
+/** A number of bytes, or text such as `'64KiB'`. */
+export function size(name: string, value: unknown, min: number, max: number): number {
+  return integer(name, typeof value === 'string' ? (parseSize(value) ?? value) : value, min, max);
 }
 
 /** An unsigned 32-bit number, as the signed one with the same bits. */
@@ -74,6 +80,10 @@ export function fields<Key extends string>(
   keys: readonly Key[],
 ): Partial<Record<Key, unknown>> {
   const source = object(name, value);
+  // These have no keys of their own, so they would pass for the defaults.
+  if (source instanceof AbortSignal || source instanceof Promise || isBytes(source)) {
+    throw badArgument(name, value, `an object with any of ${keys.join(', ')}`);
+  }
   const known: readonly string[] = keys;
   const stray = Object.keys(source).find(
     (key) => !known.includes(key) && Reflect.get(source, key) !== undefined,

@@ -13,7 +13,7 @@ import type { NetworkLink } from '../link/network.js';
 import { reactor } from '../link/reactor.js';
 import { UdpLink } from '../link/udp-link.js';
 import { addNeighbour, isTaken } from '../loopback/neighbours.js';
-import { fields, flag, gid, integer, oneOf } from './arguments.js';
+import { fields, flag, gid, integer, oneOf, size } from './arguments.js';
 import type { DeviceOptions } from './attributes.js';
 import { Device } from './device.js';
 
@@ -103,8 +103,8 @@ export function open_device(options: DeviceOptions = {}): Device {
   return device;
 }
 
-/** Zeroed memory that peers on this host reach directly. It is freed by garbage collection. */
-export function alloc(bytes: number): Buffer<ArrayBuffer> {
-  const length = integer('bytes', bytes, 0, Math.min(LIMITS.max_mr_size, constants.MAX_LENGTH));
+/** Zeroed memory that peers on this host reach directly, freed by garbage collection. `'1MiB'` is a size too. */
+export function alloc(bytes: number | string): Buffer<ArrayBuffer> {
+  const length = size('bytes', bytes, 0, Math.min(LIMITS.max_mr_size, constants.MAX_LENGTH));
   return Buffer.from(orThrow(native.alloc(length, false), `allocate ${length} bytes`));
 }

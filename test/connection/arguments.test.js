@@ -1,4 +1,5 @@
-import { Access, connect, connectQp, listen, listenQp } from 'soft-rdma';
+import { once } from 'node:events';
+import { Access, alloc, connect, connectQp, listen, listenQp } from 'soft-rdma';
 import { expect, test } from 'vitest';
 import { codeOf, connected, failureOf, listening, pair, PLACES } from './support.js';
 
@@ -42,6 +43,10 @@ test('options in the wrong form are refused, and not taken for the defaults', as
     caller.recv(Buffer.alloc(8)),
     caller.recv({ timeout: 5 }),
     listener.accept({ timeout: 5 }),
+    caller.recv(AbortSignal.abort()),
+    listener.accept(AbortSignal.abort()),
+    device.create_cq(1).next(AbortSignal.abort()),
+    caller.read(remote, Promise.resolve({ offset: 8 })),
     listenQp({ device, port: 1, host: '127.0.0.1' }),
     connectQp(undefined, undefined),
   ];
@@ -62,4 +67,39 @@ test('to transfer the buffer of one small message takes no other away', async ()
       expect(error.name).toBe('DataCloneError');
     }
   }
+});
+
+test('a size may be text, and what an atomic returns may be an offset', async () => {
+  const [caller, callee] = await pair(PLACES.path());
+  const log = alloc('1KiB');
+  expect(log.length).toBe(1024);
+  log.writeBigUInt64LE(8n);
+  const remote = callee.expose(log, Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC).remote();
+  const offset = await caller.fetchAdd(remote, 5n);
+  await caller.write(remote, 'entry', { offset });
+  expect(log.toString('utf8', 8, 13)).toBe('entry');
+  expect(String(await caller.read(remote, { offset, length: 5n }))).toBe('entry');
+  await expect(caller.read(remote, { offset: 2n ** 63n })).rejects.toThrow(RangeError);
+});
+
+test('disposing delivers what was sent, and does not repeat an earlier failure', async () => {
+  const [sender, receiver] = await pair(PLACES.path());
+  await sender.send('last');
+  sender[Symbol.dispose]();
+  expect([String(await receiver.recv()), await receiver.recv()]).toEqual(['last', null]);
+
+  const [dying, survivor] = await pair(PLACES.path());
+  dying.destroy();
+  expect(await codeOf(survivor.recv())).toBe('ECONNRESET');
+  for (const conn of [dying, survivor]) await expect(conn[Symbol.asyncDispose]()).resolves.toBeUndefined();
+});
+
+test('destroy without an error closes the stream without one', async () => {
+  const [caller, callee] = await pair(PLACES.path());
+  const stream = caller.stream().resume();
+  stream.write(Buffer.alloc(4 << 20));
+  caller.destroy();
+  await once(stream, 'close');
+  expect(stream.destroyed).toBe(true);
+  expect(await codeOf(callee.closed)).toBe('ECONNRESET');
 });
