@@ -25,11 +25,13 @@ export interface AcceptQpOptions {
   attr?: ConnectAttr;
   /** For the handshake, in milliseconds. Default 20,000; 0 is no limit. */
   timeout?: number;
+  /** Gives up the handshake. It has no effect afterwards. */
   signal?: AbortSignal;
 }
 
 /** What `connectQp` takes. */
 export interface ConnectQpOptions extends AcceptQpOptions {
+  /** A host name or an IP address. */
   host: string;
   /** The RDMA-CM port. */
   port: number;
@@ -86,10 +88,12 @@ export class QpConnection implements Disposable, AsyncDisposable {
     return this.closed;
   }
 
+  /** Begins `close`. */
   [Symbol.dispose](): void {
     this.#disconnect();
   }
 
+  /** The same as `close`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

@@ -17,6 +17,7 @@ import type { Operand } from './wire.js';
 export interface RecvOptions {
   /** Where the message goes. One that does not fit is a `RangeError`, and stays for the next call. */
   into?: Bytes;
+  /** Gives up waiting. No message is lost by that. */
   signal?: AbortSignal;
 }
 
@@ -26,6 +27,7 @@ export interface ReadOptions {
   offset?: number | bigint;
   /** Default: the size of `into`, or without it the rest of the remote memory. */
   length?: number | bigint;
+  /** Where the bytes go. Default: a new Buffer. */
   into?: Bytes;
 }
 

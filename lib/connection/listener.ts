@@ -11,11 +11,13 @@ export type ListenerAddress = PathAddress | NetworkAddress;
 
 /** A place on this host. */
 export interface PathAddress {
+  /** The socket file. */
   path: string;
 }
 
 /** A place on the network. */
 export interface NetworkAddress {
+  /** An IP address. */
   host: string;
   /** The RDMA-CM port. */
   port: number;
@@ -131,10 +133,12 @@ export class Listener<T, Address extends ListenerAddress = ListenerAddress>
     return this;
   }
 
+  /** The same as `close`. */
   [Symbol.dispose](): void {
     this.#backlog.close();
   }
 
+  /** The same as `close`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

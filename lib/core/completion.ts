@@ -4,10 +4,13 @@ import type { WcOpcode, WcStatus } from './constants.js';
 export interface WorkCompletion<Id = number> {
   /** As it was given. */
   wr_id: Id;
+  /** `WcStatus.SUCCESS`, or how it failed. */
   status: WcStatus;
+  /** What it did. */
   opcode: WcOpcode;
   /** The length of the message; on a UD receive, with the 40 bytes of the GRH. */
   byte_len: number;
+  /** The queue pair that it belongs to. */
   qp_num: number;
   /** `WcFlags` bits. */
   wc_flags: number;

@@ -2,6 +2,7 @@ import { getSystemErrorMap, inspect } from 'node:util';
 
 /** A refused call. */
 export class VerbsError extends Error {
+  /** Tells it from other errors. */
   override readonly name = 'VerbsError';
   /** The errno's name, such as `'EINVAL'`. */
   readonly code: string;
@@ -10,6 +11,7 @@ export class VerbsError extends Error {
   /** With `ECONNREFUSED` from `connectQp`: what the listener sent with its rejection, padded with zeros. */
   declare privateData?: Buffer;
 
+  /** `code` is an errno's name. */
   constructor(code: string, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;

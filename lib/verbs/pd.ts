@@ -89,7 +89,10 @@ export class Pd extends Resource {
     return new Qp(this, checked, MANAGEMENT_QPN);
   }
 
-  /** A receive queue that RC and UD queue pairs can share. `max_sge` defaults to 1. */
+  /**
+   * A receive queue that RC and UD queue pairs can share. `max_sge` defaults to 1. As in libibverbs, `srq_limit`
+   * is ignored here: `modify_srq` sets it.
+   */
   create_srq(init: { max_wr: number; max_sge?: number; srq_limit?: number }): Srq {
     const given = fields('init', init, ['max_wr', 'max_sge', 'srq_limit']);
     const depth = integer('max_wr', given.max_wr, 1, LIMITS.max_srq_wr);

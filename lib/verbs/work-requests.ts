@@ -8,15 +8,21 @@ export type Bytes = ArrayBufferView | ArrayBufferLike;
 
 /** A piece of local registered memory, as `mr.sge()` gives it. */
 export interface Sge {
+  /** The region's `addr` plus an offset. */
   addr: number;
+  /** In bytes. */
   length: number;
+  /** The region's local key. */
   lkey: number;
 }
 
 /** A piece of a peer's registered memory, as `mr.remote()` gives it. Plain JSON. */
 export interface RemoteMemory {
+  /** What a request passes as `remote_addr`. */
   addr: number;
+  /** In bytes. */
   length: number;
+  /** The remote key of the region or window. */
   rkey: number;
 }
 
@@ -24,6 +30,7 @@ export interface RemoteMemory {
 export interface RecvWr {
   /** Any value; it comes back in the completion. */
   wr_id?: unknown;
+  /** The memory to fill, in order. */
   sg_list?: readonly Sge[];
 }
 
@@ -40,18 +47,24 @@ interface Gathers extends Request {
 }
 
 interface Scatters extends Request {
+  /** Where the answer goes. */
   sg_list?: readonly Sge[];
 }
 
 interface Remote {
+  /** The first byte in the peer's memory. */
   remote_addr: number | bigint;
+  /** The peer's key for it. */
   rkey: number;
 }
 
 /** Where a send goes, on a UD queue pair. */
 interface Datagram {
+  /** The device or group to send to. */
   ah?: Ah;
+  /** The queue pair there; 0xffffff for a group. */
   remote_qpn?: number;
+  /** Its Q_Key. With the top bit set, the sender's own is used. */
   remote_qkey?: number;
 }
 
@@ -59,7 +72,9 @@ interface Datagram {
 export interface MwBind extends Request {
   /** May be left out when `length` is 0, which unbinds a type 1 window. */
   mr?: Mr;
+  /** The window's first byte. Default: `mr.addr`. */
   addr?: number;
+  /** In bytes. */
   length: number;
   /** `Access` bits: the remote rights, and `ZERO_BASED` on a type 2 window. */
   mw_access_flags?: number;
@@ -79,17 +94,48 @@ export interface FastRegistration extends Request {
   iova?: number | bigint;
 }
 
+interface Does<Opcode extends WrOpcode> {
+  /** What the request does, which decides its other fields. */
+  opcode: Opcode;
+}
+
+interface Immediate {
+  /** 32 bits that the peer finds in its receive's completion. */
+  imm_data: number;
+}
+
+interface Invalidates {
+  /** The key of a fast-registered region or a type 2 window. */
+  invalidate_rkey: number;
+}
+
+interface Atomic extends Scatters, Remote {
+  /** What to add, or to compare with. It counts modulo 2^64. */
+  compare_add: number | bigint;
+}
+
+interface Swaps extends Atomic {
+  /** What to store if the comparison holds. */
+  swap: number | bigint;
+}
+
+interface Type2Bind extends MwBind {
+  /** A type 2 window that is not bound. */
+  mw: Mw;
+  /** Its low 8 bits become the tag of the window's key; see `inc_rkey`. */
+  rkey: number;
+}
+
 /** A work request for `post_send`. */
 export type SendWr =
-  | ({ opcode: WrOpcode.SEND } & Gathers & Datagram)
-  | ({ opcode: WrOpcode.SEND_WITH_IMM; imm_data: number } & Gathers & Datagram)
-  | ({ opcode: WrOpcode.SEND_WITH_INV; invalidate_rkey: number } & Gathers)
-  | ({ opcode: WrOpcode.RDMA_WRITE } & Gathers & Remote)
-  | ({ opcode: WrOpcode.RDMA_WRITE_WITH_IMM; imm_data: number } & Gathers & Remote)
-  | ({ opcode: WrOpcode.RDMA_READ } & Scatters & Remote)
-  | ({ opcode: WrOpcode.ATOMIC_FETCH_AND_ADD; compare_add: number | bigint } & Scatters & Remote)
-  | ({ opcode: WrOpcode.ATOMIC_CMP_AND_SWP; compare_add: number | bigint; swap: number | bigint } & Scatters &
-      Remote)
-  | ({ opcode: WrOpcode.LOCAL_INV; invalidate_rkey: number } & Request)
-  | ({ opcode: WrOpcode.BIND_MW; mw: Mw; rkey: number } & MwBind)
-  | ({ opcode: WrOpcode.REG_MR } & FastRegistration);
+  | (Does<WrOpcode.SEND> & Gathers & Datagram)
+  | (Does<WrOpcode.SEND_WITH_IMM> & Gathers & Datagram & Immediate)
+  | (Does<WrOpcode.SEND_WITH_INV> & Gathers & Invalidates)
+  | (Does<WrOpcode.RDMA_WRITE> & Gathers & Remote)
+  | (Does<WrOpcode.RDMA_WRITE_WITH_IMM> & Gathers & Remote & Immediate)
+  | (Does<WrOpcode.RDMA_READ> & Scatters & Remote)
+  | (Does<WrOpcode.ATOMIC_FETCH_AND_ADD> & Atomic)
+  | (Does<WrOpcode.ATOMIC_CMP_AND_SWP> & Swaps)
+  | (Does<WrOpcode.LOCAL_INV> & Request & Invalidates)
+  | (Does<WrOpcode.BIND_MW> & Type2Bind)
+  | (Does<WrOpcode.REG_MR> & FastRegistration);
