@@ -159,7 +159,9 @@ export class ReceiveRing {
   /** How many receives there are, up to `wanted`. */
   available(wanted: number): number {
     const taken = this.words[RingWord.TAKEN];
-    if (((this.knownPosted - taken) | 0) >= wanted) return wanted;
+    const known = (this.knownPosted - taken) | 0;
+    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
+    if (known >= wanted && known <= this.slots) return wanted;
     this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
     return Math.min(wanted, (this.knownPosted - taken) | 0);
   }

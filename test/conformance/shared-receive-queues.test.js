@@ -201,3 +201,19 @@ everywhere('SR-5 WR-7 QP-5 closing a QP frees the SRQ slots of its unpolled comp
   range(max_wr).forEach(() => staying.a.post('SEND'));
   expect(outcomes(await take(recvCq, max_wr))).toEqual(range(max_wr, 1).map((n) => `${n} SUCCESS`));
 });
+
+once(
+  'SR-1 RT-4 an SRQ that other routes have taken 2^31 receives from is seen to be empty',
+  async (world) => {
+    const { srq, mem } = shared(world);
+    const { a } = world.pair({ attr: { rnr_retry: 0 }, b: { srq } });
+    // To send that many would take minutes, so the queue's counts are moved on as packets would move them.
+    const { queue } = srq;
+    const taken = (2 ** 31 + 8) | 0;
+    queue.ring.write(taken, { count: 1, first: { addr: mem.sge().addr, length: SLOT, key: mem.sge().lkey } });
+    queue.posted = queue.claimed = taken;
+    queue.ring.take(taken);
+    queue.publish();
+    expect(await a.status('SEND')).toBe('RNR_RETRY_EXC_ERR');
+  },
+);
