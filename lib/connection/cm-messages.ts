@@ -56,7 +56,7 @@ export type CmBody = { privateData?: Uint8Array } & (
 );
 
 /** Each side names a connection by an id of its own. */
-export interface CmHeader {
+interface CmHeader {
   transaction: bigint;
   senderId: number;
   /** 0 in a REQ. */

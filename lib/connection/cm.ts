@@ -16,7 +16,7 @@ import { ManagementPort, type Peer } from './management-port.js';
 export interface CmService {
   /** Whether there is room for a request. If not, it is ignored, and its sender tries again. */
   admits(peer: Peer): boolean;
-  onRequest(connection: CmConnection, request: Received<CmKind.REQ>): void;
+  onRequest(connection: CmConnection): void;
 }
 
 const FIRST_FREE_PORT = 0xc000;
@@ -134,7 +134,7 @@ export class ConnectionManager {
     else if (service.admits(peer)) {
       const connection = new CmConnection(this, peer, request);
       this.byPeer.set(peerKey(peer, request.senderId), connection);
-      service.onRequest(connection, request);
+      service.onRequest(connection);
     }
   }
 

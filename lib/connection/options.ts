@@ -94,7 +94,7 @@ function text(name: string, value: unknown): string {
 }
 
 /** As in `node:net`, a port may come as it does from the environment. */
-export function parsePort(name: string, value: unknown, lowest: number): number {
+function parsePort(name: string, value: unknown, lowest: number): number {
   return integer(
     name,
     typeof value === 'string' && /^\d+$/.test(value) ? Number(value) : value,

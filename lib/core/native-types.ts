@@ -5,7 +5,7 @@
  */
 export interface Native extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp {}
 
-export type NegativeErrno = number;
+type NegativeErrno = number;
 
 export interface Pinned {
   /** Names the bytes in copy commands. */
@@ -17,7 +17,7 @@ export interface Pinned {
   pageOffset: number;
 }
 
-export interface NativeMemory {
+interface NativeMemory {
   /** Zeroed, 64-byte aligned memory in a sealed memfd: an arena, or with `alone` a segment of its own. */
   alloc(bytes: number, alone: boolean): ArrayBuffer | NegativeErrno;
   /** Gives back the pages (and descriptor) of an allocation now. Stale views stay safe to touch. */
@@ -47,14 +47,14 @@ export interface NativeMemory {
   barrier(): void;
 }
 
-export interface CopyStatistics {
+interface CopyStatistics {
   cachedBytes: number;
   cachelessBytes: number;
   /** The distinct target pages of recent copies. Only the adaptive mode keeps this estimate. */
   workingSetBytes: number;
 }
 
-export interface NativeCopy {
+interface NativeCopy {
   /** `kernels` lists the cacheless copies that this CPU can run, best first. */
   cpuInfo(): { llcBytes: number; kernels: string[] };
   /**
@@ -103,7 +103,7 @@ export interface NativeCopy {
   doorbell: () => void;
 }
 
-export interface NativeEvents {
+interface NativeEvents {
   /** Sets what the event loop calls while a watched descriptor is readable. Keeps nothing alive by itself. */
   onReadable(callback: () => void): void;
   /** Whether the watcher keeps the event loop alive. Returns 0 or a negative errno. */
@@ -118,7 +118,7 @@ export interface NativeEvents {
 }
 
 /** Non-blocking Unix SOCK_SEQPACKET sockets. A name that starts with NUL is abstract. */
-export interface NativeChannels {
+interface NativeChannels {
   channelListen(name: string): number;
   channelAccept(listener: number): number;
   channelConnect(name: string): number;
@@ -153,7 +153,7 @@ export interface UdpSocket {
   receiveTable: ArrayBuffer;
 }
 
-export interface NativeUdp {
+interface NativeUdp {
   /**
    * Binds to a local address, given as a 16-byte GID. With `group` the socket instead receives that
    * multicast group on the address's interface. `offload` false leaves GSO and GRO unused.

@@ -5,7 +5,7 @@ import type { Range, RangeList } from './range.js';
 import { loadAcquire, storeRelease } from './shared-words.js';
 
 /** Word offsets. Each writer has a pair of cache lines to itself; the first pair is the link's. */
-export const enum RingWord {
+const enum RingWord {
   /** Written by the owner. */
   POSTED = 32,
   /** Written by whoever carries out requests: the owner, or a direct peer. */

@@ -4,8 +4,6 @@ import { badArgument, invalid } from '../core/errors.js';
 import { Gid } from '../core/gid.js';
 import { parseSize } from '../core/sizes.js';
 
-export const MAX_UINT32 = 0xffffffff;
-
 /** What a caller has passed as a `T`. */
 export type Unchecked<T> = { readonly [Key in keyof T]?: unknown };
 

@@ -91,7 +91,7 @@ function checkMigration(
   if ((alternate ?? qp.alternate) === undefined) throw invalid('REARM needs an alternate path: alt_ah_attr');
 }
 
-export function checkMtu(bytes: number, to: Destination | undefined, port: Port): void {
+function checkMtu(bytes: number, to: Destination | undefined, port: Port): void {
   const most =
     to === undefined || to.sgidIndex === 0 ? MAX_MTU_BYTES : port.networks[to.sgidIndex - 1].mtuBytes;
   if (bytes <= most) return;

@@ -17,7 +17,7 @@ function badSge(sge: unknown): VerbsError {
 }
 
 /** Copies one entry, reading each of its fields once. */
-export function readSge(sge: unknown, into: Range): number {
+function readSge(sge: unknown, into: Range): number {
   if (typeof sge !== 'object' || sge === null) throw badSge(sge);
   const { addr, length, lkey }: Unchecked<Sge> = sge;
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;

@@ -221,9 +221,10 @@ export class HostEngine extends PacketEngine implements LinkUser {
     link.catchUp();
     const { imports } = link;
     const peer = this.findPeer();
-    let failure = imports === undefined || peer === undefined ? NEEDS_OWNER : undefined;
+    let failure: Failure | undefined;
     copies.usePolicy(qp.context.copyPolicy);
-    if (imports !== undefined && peer !== undefined) {
+    if (imports === undefined || peer === undefined) failure = NEEDS_OWNER;
+    else {
       while (failure === undefined && qp.mayProceed) {
         link.enter(imports);
         failure = this.visit(peer);

@@ -32,11 +32,10 @@ export class HostPort implements LinkOwner {
   }
 
   /** Uses a socket that leads to the device with this GID, whose own socket may be out of our reach. */
-  adopt(channel: Channel, gid: string): HostLink | undefined {
+  adopt(channel: Channel, gid: string): void {
     const peerGid = Gid.parse(gid);
-    if (peerGid !== undefined && isHostGid(peerGid)) return this.join(channel, peerGid);
-    channel.close();
-    return undefined;
+    if (peerGid !== undefined && isHostGid(peerGid)) this.join(channel, peerGid);
+    else channel.close();
   }
 
   /** The link to a device, or why there can be none. */
