@@ -31,13 +31,6 @@ export function toPrivateData(value: unknown, maxBytes: number): Buffer {
   return data;
 }
 
-export function toSignal(signal: unknown): AbortSignal | undefined {
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw badArgument('signal', signal, 'an AbortSignal');
-  signal?.throwIfAborted();
-  return signal;
-}
-
 /** What an atomic returns is a bigint, and is often the next offset. */
 function toNumber(name: string, value: unknown): number {
   if (typeof value === 'number' || typeof value === 'bigint') return Number(value);

@@ -1,11 +1,11 @@
 import { QpState, QpType } from '../core/constants.js';
 import { badArgument } from '../core/errors.js';
-import { fields } from '../verbs/arguments.js';
+import { abortSignal, fields } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
 import { Qp } from '../verbs/qp.js';
 import type { Bytes } from '../verbs/work-requests.js';
-import { toSignal, toPrivateData } from './arguments.js';
+import { toPrivateData } from './arguments.js';
 import { ConnectionManager } from './cm.js';
 import type { CmConnection, CmSide } from './cm-connection.js';
 import { CmKind, privateDataRoom, RejectReason } from './cm-messages.js';
@@ -145,7 +145,7 @@ async function handshake(
   peer: string,
   begin: (attempt: Attempt) => Promise<CmConnection>,
 ): Promise<QpConnection> {
-  const attempt = new Attempt(qp.pd.device.context.runtime, parseTimeout(timeout), peer, toSignal(signal));
+  const attempt = new Attempt(qp.pd.device.context.runtime, parseTimeout(timeout), peer, abortSignal(signal));
   let call: CmConnection | undefined;
   try {
     call = await begin(attempt);
@@ -191,7 +191,7 @@ export async function listenQp(options: ListenQpOptions): Promise<Listener<QpReq
         else backlog.offer(new QpRequest(call, device));
       },
     });
-    backlog.closeOn(toSignal(options.signal));
+    backlog.closeOn(abortSignal(options.signal));
     return new Listener(backlog, { host: place.host, port, udpPort: device.query_port().udp_port! });
   } catch (error) {
     backlog.close();

@@ -1,4 +1,5 @@
 import { VerbsError } from '../core/errors.js';
+import { FOR_EVER } from '../core/retries.js';
 import type { Runtime } from '../core/runtime.js';
 import { reactor } from '../link/reactor.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
@@ -43,7 +44,6 @@ const LONGEST_RESEND_US = 1_000_000;
 const DREQ_RESENDS = 4;
 const DEFAULT_ACK_TIMEOUT = 19;
 const DEFAULT_DEPTH = 16;
-const FOR_EVER = 7;
 /** Marks a DREQ's private data as a farewell. */
 const FAREWELL = 0x62_79_65_21;
 

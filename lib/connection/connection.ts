@@ -1,11 +1,12 @@
 import { Access, type Route } from '../core/constants.js';
 import { badArgument, VerbsError } from '../core/errors.js';
-import { accessFlags } from '../verbs/arguments.js';
+import { lacksLocalWrite } from '../core/rebinding.js';
+import { abortSignal, accessFlags } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/mr.js';
 import { readOperand } from '../verbs/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
-import { toBuffer, toOptions, toPayload, toRange, toSignal } from './arguments.js';
+import { toBuffer, toOptions, toPayload, toRange } from './arguments.js';
 import { blockPool } from './block-pool.js';
 import { Atomic, Transfer } from './operations.js';
 import { LoopReceiver, MessageReceiver } from './receivers.js';
@@ -40,7 +41,6 @@ export interface OffsetOptions {
 const RECV_KEYS = ['into', 'signal'] as const;
 const READ_KEYS = ['offset', 'length', 'into'] as const;
 const OFFSET_KEYS = ['offset'] as const;
-const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 
 /** Whole messages in both directions, and one-sided access to memory. Operations start in call order. */
 export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDisposable {
@@ -84,7 +84,7 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     const session = this.#session;
     try {
       const given = toOptions(options, RECV_KEYS);
-      const signal = toSignal(given.signal);
+      const signal = abortSignal(given.signal);
       const into = given.into === undefined ? undefined : toBuffer('into', given.into);
       const message = into ? undefined : session.inbox.nextInBatch();
       return message ? Promise.resolve(message) : session.receive(new MessageReceiver(into, signal));
@@ -118,7 +118,7 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     const { outbox, wire } = this.#session;
     accessFlags('access', access);
     outbox.checkOpen();
-    const mr = wire.pd.reg_mr(memory, access & NEEDS_LOCAL_WRITE ? access | Access.LOCAL_WRITE : access);
+    const mr = wire.pd.reg_mr(memory, lacksLocalWrite(access, access) ? access | Access.LOCAL_WRITE : access);
     // It may be a message of ours, and what the peer maps of that must never hold another.
     if (mr.shared && access & Access.REMOTE_WRITE) blockPool.writeOffLoans();
     return mr;

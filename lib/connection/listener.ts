@@ -1,9 +1,10 @@
 import Denque from 'denque';
 import { VerbsError } from '../core/errors.js';
+import { abortSignal } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
 import { Deferred } from './deferred.js';
 import { DeviceUse } from './devices.js';
-import { toOptions, toSignal } from './arguments.js';
+import { toOptions } from './arguments.js';
 import { Waiters } from './waiters.js';
 
 /** Where a listener can be reached, in the form that `connect` takes. */
@@ -106,7 +107,7 @@ export class Listener<T, Address extends ListenerAddress = ListenerAddress>
 
   /** The next peer. Rejects with `ECANCELED` once the listener is closed. */
   async accept(options?: { signal?: AbortSignal }): Promise<T> {
-    const incoming = await this.#backlog.take(toSignal(toOptions(options, ['signal']).signal));
+    const incoming = await this.#backlog.take(abortSignal(toOptions(options, ['signal']).signal));
     if (incoming === undefined) throw new VerbsError('ECANCELED', 'the listener is closed');
     return incoming;
   }

@@ -1,11 +1,12 @@
 import { badArgument, invalid } from '../core/errors.js';
 import type { Gid } from '../core/gid.js';
 import { MAX_MESSAGE_BYTES, ROCE_PORT } from '../core/limits.js';
-import { fields, gid, integer, size } from '../verbs/arguments.js';
+import { ACK_TIMEOUT_UNIT_US, FOR_EVER } from '../core/retries.js';
+import { abortSignal, fields, gid, integer, size } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import { Device } from '../verbs/device.js';
 import type { Bytes } from '../verbs/work-requests.js';
-import { toPrivateData, toSignal } from './arguments.js';
+import { toPrivateData } from './arguments.js';
 import type { ListenerAddress, NetworkAddress } from './listener.js';
 import { MAX_PRIVATE_DATA_BYTES } from './protocol.js';
 
@@ -80,7 +81,7 @@ const COMMON_KEYS = ['path', 'host', 'port', 'udpPort', 'device', 'signal', ...S
 type Given = Partial<Record<(typeof COMMON_KEYS)[number], unknown>>;
 
 const RETRY_COUNT = 7;
-const ACK_TIMEOUT_UNIT_MS = 0.004096;
+const ACK_TIMEOUT_UNIT_MS = ACK_TIMEOUT_UNIT_US / 1000;
 
 function milliseconds(name: string, value: unknown): number {
   if (typeof value !== 'number' || !(value >= 0))
@@ -129,7 +130,7 @@ export function parseNetworkAddress({ host, port, udpPort }: Given, lowestPort: 
 function transportFor(peerTimeoutMs: number): ConnectAttr {
   const exponent = Math.ceil(Math.log2(peerTimeoutMs / (RETRY_COUNT + 1) / ACK_TIMEOUT_UNIT_MS));
   const timeout = peerTimeoutMs === 0 ? 0 : Math.min(31, Math.max(1, exponent));
-  return { timeout, retry_cnt: RETRY_COUNT, rnr_retry: 7 };
+  return { timeout, retry_cnt: RETRY_COUNT, rnr_retry: FOR_EVER };
 }
 
 function parseSettings(given: Given): Settings {
@@ -164,7 +165,7 @@ function parse(given: Given, listens: boolean): Parsed {
         : { path: text('path', given.path) },
     device,
     settings: parseSettings(given),
-    signal: toSignal(given.signal),
+    signal: abortSignal(given.signal),
   };
 }
 

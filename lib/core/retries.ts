@@ -1,7 +1,9 @@
 import { MigState, WcStatus } from './constants.js';
 import type { QueuePair } from './queue-pair.js';
 
-const FOR_EVER = 7;
+/** The `rnr_retry` that sets no limit. */
+export const FOR_EVER = 7;
+export const ACK_TIMEOUT_UNIT_US = 4.096;
 
 /** RT-5: code 0 is the longest; from code 2 on, each second code doubles. */
 export function rnrDelayUs(code: number): number {
@@ -11,7 +13,7 @@ export function rnrDelayUs(code: number): number {
 
 /** RT-1 */
 export function ackTimeoutUs(code: number): number {
-  return code === 0 ? Infinity : 4.096 * 2 ** code;
+  return code === 0 ? Infinity : ACK_TIMEOUT_UNIT_US * 2 ** code;
 }
 
 /** Counts an RC requester's retries, and fails its oldest request when they run out. */

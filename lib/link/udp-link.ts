@@ -11,7 +11,7 @@ import type { Path } from '../core/path.js';
 import type { Timer } from '../core/timers.js';
 import { Arrival } from '../packet/arrival.js';
 import { dispatch } from '../packet/dispatch.js';
-import { ICRC_BYTES } from '../packet/opcodes.js';
+import { BTH_BYTES, ICRC_BYTES } from '../packet/opcodes.js';
 import { BatchingLink } from './batching-link.js';
 import type { Capture } from './capture.js';
 import type { NetworkLink } from './network.js';
@@ -188,7 +188,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
       envelope.sourcePort = readRow(table, at, envelope.source, envelope);
       this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
       if (table[at + Row.OUTCOME] >= 0) dispatch(context, arrival, offset, length - ICRC_BYTES);
-      else if (length < 16) context.counters.drop_malformed++;
+      else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
       else context.counters.drop_bad_icrc++;
     }
     this.endReceiving();

@@ -7,6 +7,7 @@ import { Gid } from '../core/gid.js';
 import { Envelope } from '../core/ip-header.js';
 import { ROCE_PORT } from '../core/limits.js';
 import { randomHostGid } from '../link/host/layout.js';
+import { BTH_BYTES } from '../packet/opcodes.js';
 import { bytes, fields, gid, integer } from '../verbs/arguments.js';
 import type { DeviceOptions } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
@@ -293,7 +294,7 @@ export class Network implements Disposable {
   #describe(frame: Frame, to: Station): SimPacket {
     const { source, destination } = frame.envelope;
     const packet = Buffer.from(packetOf(frame));
-    const field = (at: number): number => (packet.length < 12 ? 0 : packet.readUIntBE(at, 3));
+    const field = (at: number): number => (packet.length < BTH_BYTES ? 0 : packet.readUIntBE(at, 3));
     return {
       from: this.#deviceAt(source),
       to: this.#deviceAt(to.gid),

@@ -12,7 +12,7 @@ import type { Capture } from '../link/capture.js';
 import type { NetworkLink } from '../link/network.js';
 import { Arrival } from '../packet/arrival.js';
 import { dispatch } from '../packet/dispatch.js';
-import { ICRC_BYTES } from '../packet/opcodes.js';
+import { BTH_BYTES, ICRC_BYTES } from '../packet/opcodes.js';
 
 /** A packet on the simulated wire. */
 export interface Frame {
@@ -43,7 +43,7 @@ export function frameOf(envelope: Envelope, packet: Uint8Array, resend: boolean)
   envelope.sourcePort = ROCE_PORT;
   envelope.udpPayloadBytes = packet.length + ICRC_BYTES;
   const ip = ipPacket(envelope, packet);
-  if (packet.length >= 12) ip.writeUInt32LE(native.icrc(ip) >>> 0, ip.length - ICRC_BYTES);
+  if (packet.length >= BTH_BYTES) ip.writeUInt32LE(native.icrc(ip) >>> 0, ip.length - ICRC_BYTES);
   return { envelope, ip, resend };
 }
 
@@ -54,7 +54,9 @@ export function packetOf({ envelope, ip }: Frame): Buffer {
 
 export function isIntact(frame: Frame): boolean {
   const { ip } = frame;
-  return packetOf(frame).length >= 12 && native.icrc(ip) >>> 0 === ip.readUInt32LE(ip.length - ICRC_BYTES);
+  return (
+    packetOf(frame).length >= BTH_BYTES && native.icrc(ip) >>> 0 === ip.readUInt32LE(ip.length - ICRC_BYTES)
+  );
 }
 
 /** One address of a simulated device. */
@@ -107,7 +109,8 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     for (const frame of frames) {
       const packet = packetOf(frame);
       this.capture?.record(frame.ip);
-      if (!isIntact(frame)) context.counters[packet.length < 12 ? 'drop_malformed' : 'drop_bad_icrc']++;
+      if (!isIntact(frame))
+        context.counters[packet.length < BTH_BYTES ? 'drop_malformed' : 'drop_bad_icrc']++;
       else {
         copies.flush(); // the last packet's payload is still to be copied from here
         this.memory.witness.set(packet, BUFFER_BYTES);

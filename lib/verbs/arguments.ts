@@ -117,11 +117,12 @@ export function bytes(name: string, value: unknown): Uint8Array {
   throw invalid(`${name} is detached, out of its buffer's bounds, or longer than a typed array can be`);
 }
 
-export function abortSignal(options: unknown): AbortSignal | undefined {
-  if (options === undefined) return undefined;
-  const { signal } = fields('options', options, ['signal']);
-  if (signal === undefined || signal instanceof AbortSignal) return signal;
-  throw badArgument('signal', signal, 'an AbortSignal');
+/** Throws the reason of one that has aborted already. */
+export function abortSignal(signal: unknown): AbortSignal | undefined {
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw badArgument('signal', signal, 'an AbortSignal');
+  signal?.throwIfAborted();
+  return signal;
 }
 
 export function accessFlags(name: string, value: unknown): number {

@@ -2,6 +2,7 @@ import { Access, Mtu, QpState, QpType, type Route } from '../core/constants.js';
 import { invalid, VerbsError } from '../core/errors.js';
 import { MAX_MTU_BYTES } from '../core/limits.js';
 import type { QueuePair } from '../core/queue-pair.js';
+import { FOR_EVER } from '../core/retries.js';
 import { isHostGid } from '../link/host/layout.js';
 import { fields, gid, integer, object, oneOf, type Unchecked } from './arguments.js';
 import type { Endpoint } from './attributes.js';
@@ -17,7 +18,7 @@ const DEFAULTS = {
   qkey: DEFAULT_QKEY,
   qp_access_flags: Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC,
   retry_cnt: 7,
-  rnr_retry: 7,
+  rnr_retry: FOR_EVER,
   min_rnr_timer: 12,
   max_rd_atomic: 16,
   max_dest_rd_atomic: 16,

@@ -3,7 +3,7 @@ import type { CompletionQueue } from '../core/completion-queue.js';
 import type { WorkCompletion } from '../core/completion.js';
 import { VerbsError } from '../core/errors.js';
 import type { Runtime } from '../core/runtime.js';
-import { abortSignal } from './arguments.js';
+import { abortSignal, fields } from './arguments.js';
 import type { Lifetime } from './lifetime.js';
 
 interface Waiter {
@@ -44,8 +44,8 @@ export class CqWaiters {
 
   private wait(group: Set<Waiter>, waiter: Waiter, options: unknown): void {
     const { queue, runtime } = this;
-    const signal = abortSignal(options);
-    signal?.throwIfAborted();
+    const signal =
+      options === undefined ? undefined : abortSignal(fields('options', options, ['signal']).signal);
     if (queue.count === 0) runtime.progress(queue.networkUsers > 0);
     settle();
     if (this.lifetime.closed) throw new VerbsError('ECANCELED', 'the completion queue is closed');

@@ -4,13 +4,18 @@ import { LIMITS } from '../core/limits.js';
 
 export type Quota = 'max_qp' | 'max_cq' | 'max_pd' | 'max_mr' | 'max_mw' | 'max_ah' | 'max_srq';
 
+/** Throws unless there is room for one more than `used`. */
+export function checkLimit(limit: keyof typeof LIMITS, used: number): void {
+  if (used < LIMITS[limit]) return;
+  throw new VerbsError('ENOMEM', `the device has reached its ${limit} of ${LIMITS[limit]}`);
+}
+
 /** Counts a device's objects against its limits (DS-4). */
 export class Quotas {
   private readonly used = new Map<Quota, number>();
 
   check(quota: Quota): void {
-    if (this.used.get(quota) !== LIMITS[quota]) return;
-    throw new VerbsError('ENOMEM', `the device has reached its ${quota} of ${LIMITS[quota]}`);
+    checkLimit(quota, this.used.get(quota) ?? 0);
   }
 
   count(quota: Quota, change: number): void {

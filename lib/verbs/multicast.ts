@@ -1,9 +1,9 @@
 import type { Context } from '../core/context.js';
-import { invalid, VerbsError } from '../core/errors.js';
+import { invalid } from '../core/errors.js';
 import type { Gid } from '../core/gid.js';
-import { LIMITS } from '../core/limits.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { groupAddress, type NetworkLink } from '../link/network.js';
+import { checkLimit } from './lifetime.js';
 
 /** Which queue pairs are attached to which groups (UD-6). */
 export class Multicast {
@@ -25,9 +25,9 @@ export class Multicast {
     const name = group.toString();
     const members = this.members.get(name) ?? new Set();
     if (members.has(qp)) return;
-    if (members.size === LIMITS.max_mcast_qp_attach) throw full('max_mcast_qp_attach');
+    checkLimit('max_mcast_qp_attach', members.size);
     if (members.size === 0) {
-      if (this.members.size === LIMITS.max_mcast_grp) throw full('max_mcast_grp');
+      checkLimit('max_mcast_grp', this.members.size);
       this.changeMembership(group, 1);
     }
     this.members.set(name, members.add(qp));
@@ -80,8 +80,4 @@ function count<Key>(counts: Map<Key, number>, key: Key, change: number): number 
   if (total === 0) counts.delete(key);
   else counts.set(key, total);
   return total;
-}
-
-function full(limit: 'max_mcast_grp' | 'max_mcast_qp_attach'): VerbsError {
-  return new VerbsError('ENOMEM', `the device has reached its ${limit} of ${LIMITS[limit]}`);
 }
