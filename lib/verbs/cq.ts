@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { inspect, type InspectOptions } from 'node:util';
 import { settle } from '../core/aftermath.js';
 import { Armed, CompletionQueue } from '../core/completion-queue.js';
 import type { WorkCompletion } from '../core/completion.js';
@@ -10,6 +11,7 @@ import { fields, flag, integer } from './arguments.js';
 import { CqWaiters } from './cq-waiters.js';
 import type { Device } from './device.js';
 import { Lifetime } from './lifetime.js';
+import { summary } from './summary.js';
 
 function checkMax(max: number): void {
   if (max !== Infinity && (!Number.isInteger(max) || max < 0))
@@ -143,6 +145,11 @@ export class Cq<Id = number>
   /** Closes the queue pairs that use it, and then it. */
   [Symbol.dispose](): void {
     this.lifetime.dispose();
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return summary(this, options);
   }
 
   /** As on any emitter. */

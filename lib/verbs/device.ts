@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { inspect, type InspectOptions } from 'node:util';
 import { settle } from '../core/aftermath.js';
 import { DeviceCapFlags, Mtu, PortState, type EventType } from '../core/constants.js';
 import { Context, type ManagementCall } from '../core/context.js';
@@ -19,6 +20,7 @@ import { Multicast } from './multicast.js';
 import { Pd } from './pd.js';
 import { mtuCode, Port } from './port.js';
 import type { Qp } from './qp.js';
+import { summary } from './summary.js';
 
 /** @internal */
 export interface DeviceParts {
@@ -184,6 +186,11 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   /** The same as `close`. */
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return summary(this, options);
   }
 
   /** @internal Runs what peers have sent so far, so that what comes next sees its effect (LB-5). */

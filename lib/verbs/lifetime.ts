@@ -1,6 +1,8 @@
+import { inspect, type InspectOptions } from 'node:util';
 import { settle } from '../core/aftermath.js';
 import { badArgument, invalid, VerbsError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
+import { summary } from './summary.js';
 
 export type Quota = 'max_qp' | 'max_cq' | 'max_pd' | 'max_mr' | 'max_mw' | 'max_ah' | 'max_srq';
 
@@ -104,6 +106,11 @@ export abstract class Resource implements Disposable {
   /** Closes what depends on it, and then it. */
   [Symbol.dispose](): void {
     this.lifetime.dispose();
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return summary(this, options);
   }
 }
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
-import { Access, alloc, connect, connectQp, listen, listenQp } from 'soft-rdma';
+import { Access, alloc, connect, connectQp, listen, listenQp, QpState, QpType } from 'soft-rdma';
 import { expect, test } from 'vitest';
-import { codeOf, connected, failureOf, listening, pair, PLACES } from './support.js';
+import { codeOf, connected, failureOf, listening, pair, PLACES, simulate } from './support.js';
 
 test.each([
   [undefined, /options is undefined/],
@@ -103,3 +103,19 @@ test('destroy without an error closes the stream without one', async () => {
   expect(stream.destroyed).toBe(true);
   expect(await codeOf(callee.closed)).toBe('ECONNRESET');
 });
+
+test('disposing of a bare connection disconnects both sides', () =>
+  simulate({}, async ({ near, far }) => {
+    const [ours, theirs] = [near, far].map((device) => {
+      const cq = device.create_cq(4);
+      return device.alloc_pd().create_qp({ qp_type: QpType.RC, send_cq: cq, recv_cq: cq });
+    });
+    const listener = await listenQp({ device: far, port: 1 });
+    const bonds = await Promise.all([
+      connectQp(ours, listener.address()),
+      listener.accept().then((request) => request.accept(theirs)),
+    ]);
+    bonds[0][Symbol.dispose]();
+    await bonds[1].closed;
+    expect(theirs.query_qp().qp_state).toBe(QpState.ERR);
+  }));
