@@ -94,6 +94,7 @@ Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
   if (allocation || stable) {
     slot.bytes = bytes;
     slot.owner = allocation;
+    slot.allocation = allocation.get();
     if (!allocation) slot.owner = std::make_shared<ReferencedArray>(info[0], bytes.size());
   } else {
     slot.movable = std::make_shared<ReferencedArray>(info[0], bytes.size());

@@ -166,7 +166,8 @@ Allocation::~Allocation() {
   AddressIndex<Allocation>::shared().remove(*this);
   const std::scoped_lock lock(heap().mutex);
   if (!discarded_) {
-    leave(*segment_, pagesOf(offset_, bytes_));
+    if (!kept_) leave(*segment_, pagesOf(offset_, bytes_));
+    if (kept_ && --segment_->allocations == 0) closeSegment(*segment_);
     // Discarded neighbours keep the addresses, but must not keep the memfd.
     if (segment_->fd < 0 && segment_.use_count() > 1) segment_->mapping->release();
   } else if (segment_->fd >= 0) {
@@ -180,6 +181,11 @@ void Allocation::discard() {
   if (std::exchange(discarded_, true)) return;
   leave(*segment_, pagesOf(offset_, bytes_));
   if (segment_->fd < 0) segment_->mapping->release();
+}
+
+void Allocation::keepPages() {
+  const std::scoped_lock lock(heap().mutex);
+  kept_ = true;
 }
 
 uint8_t* Allocation::base() const { return segment_->mapping->base() + offset_; }

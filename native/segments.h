@@ -25,6 +25,8 @@ class Allocation {
 
   // Gives the pages back now. The addresses stay safe to touch.
   void discard();
+  // Leaves the bytes as they are for as long as the segment lives.
+  void keepPages();
 
   [[nodiscard]] uint8_t* base() const;
   // What was set aside, which is never 0 and may be more than was asked for.
@@ -40,6 +42,7 @@ class Allocation {
   size_t offset_;
   size_t bytes_;
   bool discarded_ = false;
+  bool kept_ = false;
 };
 
 // A new descriptor, or a negative errno.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "native/mapping.h"
+#include "native/segments.h"
 
 namespace soft_rdma {
 
@@ -29,6 +30,8 @@ struct Slot {
   std::shared_ptr<const MovableMemory> movable;
   // Keeps stable memory alive.
   std::shared_ptr<void> owner;
+  // Set if that owner is an allocation.
+  Allocation* allocation = nullptr;
   bool imported = false;
 };
 
@@ -51,6 +54,16 @@ struct Piece {
 // The memory that one thread's copy commands may name. Slot 0 is never used, so a zeroed span names nothing.
 class Slots {
  public:
+  Slots() = default;
+  Slots(const Slots&) = delete;
+  Slots& operator=(const Slots&) = delete;
+  // A thread that ends has revoked nothing. Until its peers notice, they must read its data, and not zeros.
+  ~Slots() {
+    for (const Slot& slot : slots_) {
+      if (slot.allocation != nullptr) slot.allocation->keepPages();
+    }
+  }
+
   uint32_t add(Slot slot) {
     if (free_.empty()) {
       free_.push_back(static_cast<uint32_t>(slots_.size()));

@@ -234,6 +234,21 @@ describe('Workers', () => {
     expect(bytes.every((byte) => byte === 6)).toBe(true);
   });
 
+  test('leave pinned bytes intact for a peer that has not yet noticed their end', async () => {
+    const source = `import { parentPort } from 'node:worker_threads';
+      const { bytes, segment, segmentOffset } = commands.allocated(64 * commands.KiB);
+      bytes.fill(7);
+      parentPort.postMessage([segment, segmentOffset]);
+      setInterval(() => bytes, 1000);`;
+    const worker = new Worker(moduleUrl(source));
+    const [[segment, offset]] = await once(worker, 'message');
+    const { slot } = native.importSegment(native.openSegment(segment));
+    const view = new Uint8Array(native.viewSegment(slot, offset, 64 * KiB, false));
+    await worker.terminate();
+    expect(view.every((byte) => byte === 7)).toBe(true);
+    native.unpin(slot);
+  });
+
   test('leave nothing behind when terminated in the middle of large copies', async () => {
     const source = `import { parentPort } from 'node:worker_threads';
       const size = 8 * commands.MiB;
