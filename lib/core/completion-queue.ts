@@ -199,6 +199,7 @@ export class CompletionQueue {
     const most = Math.min(max, this.count) | 0;
     let { head } = this;
     let filled = 0;
+    let first: unknown;
     runs: while (filled < most) {
       if (((head - this.runEnd) | 0) >= 0)
         this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
@@ -212,7 +213,9 @@ export class CompletionQueue {
       for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
         const id = ids[head & mask];
         let wc = filled < array.length ? array[filled] : undefined;
-        if (typeof wc !== 'object' || wc === null) array[filled] = wc = blankCompletion();
+        // `Array(n).fill({})` holds one object n times.
+        if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
+        if (filled === 0) first = wc;
         wc.wr_id = id;
         /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
         wc.status = summary & 0xff;

@@ -36,7 +36,15 @@ export class Channel {
 
   static pair(): [Channel, Channel] {
     const [first, second] = orThrow(native.channelPair(), 'make a socket pair');
-    return [new Channel(first), new Channel(second)];
+    let made: Channel | undefined;
+    try {
+      made = new Channel(first);
+      return [made, new Channel(second)];
+    } catch (error) {
+      if (made === undefined) native.close(second);
+      else made.close();
+      throw error;
+    }
   }
 
   get peerIsUs(): boolean {

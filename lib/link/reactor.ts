@@ -7,6 +7,7 @@ import { native } from '../core/native.js';
 import type { Runtime } from '../core/runtime.js';
 import { Timer, TimerHeap } from '../core/timers.js';
 import { barrier } from './barrier.js';
+import { SpinBudget } from './spin-budget.js';
 
 /** Who reads a descriptor besides the event loop: nobody, or verbs calls that need this host or the network. */
 export type Audience = 'loop' | 'host' | 'network';
@@ -23,8 +24,6 @@ export interface NetworkSource {
   lull(): void;
 }
 
-const MAX_SPIN_US = 50;
-const MIN_SPIN_US = 2;
 const TURN_US = 1000;
 /** How often a caller that only ever polls looks for new and dead peers on this host. */
 const HOST_CHECK_US = 5000;
@@ -53,9 +52,8 @@ class Reactor implements Runtime {
   private hostCheckUs = 0.5;
   /** Counts what was scheduled for user code, so that a spin can tell when it has done its job. */
   private deferred = 0;
-  private spinUs = MAX_SPIN_US;
+  private readonly spinBudget = new SpinBudget();
   private spinQueued = false;
-  private sleptUs = 0.5;
   private turnQueued = false;
   private turnDueUs = 0.5;
   private overdue = false;
@@ -217,8 +215,6 @@ class Reactor implements Runtime {
   };
 
   private onReadable(): void {
-    // Traffic so soon after we gave up: a longer spin would have met it.
-    if (nowUs() - this.sleptUs < 2 * MAX_SPIN_US) this.spinUs = Math.min(MAX_SPIN_US, 2 * this.spinUs);
     this.serve();
     this.progress(false);
     settle();
@@ -253,24 +249,24 @@ class Reactor implements Runtime {
 
   private readonly spin = (): void => {
     const { deferred } = this;
-    const endUs = nowUs() + this.spinUs;
+    const endUs = nowUs() + this.spinBudget.us;
     this.spinQueued = false;
     this.queueTurn();
     if (endUs > this.turnDueUs) {
       this.overdue = true;
       return;
     }
-    for (let round = 1; this.deferred === deferred; round++) {
+    let round = 1;
+    for (; this.deferred === deferred; round++) {
       this.progress(true);
       settle();
       if ((round & 7) !== 0 && this.networkSources.length === 0) continue;
       if (this.deferred === deferred && nowUs() > endUs) {
-        this.spinUs = Math.max(MIN_SPIN_US, this.spinUs >> 1);
-        this.sleptUs = endUs;
+        this.spinBudget.onGivenUp();
         return;
       }
     }
-    this.spinUs = MAX_SPIN_US;
+    if (round > 2) this.spinBudget.onFound(); // work that was there at once says nothing of spinning
   };
 }
 

@@ -80,7 +80,12 @@ class Inlet implements NetworkSource {
     destination: Gid,
   ) {
     this.table = new Int32Array(socket.receiveTable);
-    reactor.watch(socket.fd, 'network', () => this.progress());
+    try {
+      reactor.watch(socket.fd, 'network', () => this.progress());
+    } catch (error) {
+      native.close(socket.fd);
+      throw error;
+    }
     this.memory = Memory.own(socket.receiveBytes);
     this.arrival = new Arrival(link, new DataView(socket.receiveBytes), this.memory.slot);
     this.arrival.envelope.destination = destination;
@@ -141,14 +146,11 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     super(context);
     const socket = (this.socket = openSocket(gid, options.port, undefined, options.offload));
     const room = socket.interfaceMtu - ipHeaderBytes(gid) - UDP_HEADER_BYTES - TRANSPORT_OVERHEAD;
-    try {
-      if (room < 256)
-        throw new VerbsError('EMSGSIZE', `the interface's MTU of ${socket.interfaceMtu} is too small`);
-      this.inlet = new Inlet(this, socket, gid);
-    } catch (error) {
-      reactor.close(socket.fd);
-      throw error;
+    if (room < 256) {
+      native.close(socket.fd);
+      throw new VerbsError('EMSGSIZE', `the interface's MTU of ${socket.interfaceMtu} is too small`);
     }
+    this.inlet = new Inlet(this, socket, gid);
     this.mtuBytes = Math.min(MAX_MTU_BYTES, 2 ** Math.floor(Math.log2(room)));
     this.bufferBytes = socket.receiveBufferBytes;
     this.port = socket.port;

@@ -61,7 +61,8 @@ export class Answers implements Acknowledger, Sender {
 
   /** For E-11. */
   outstanding(link: Link): number {
-    const waiting = this.pending.length === 0 ? 0 : this.pending.filter((fetch) => !fetch.repeated).length;
+    let waiting = 0;
+    for (const fetch of this.pending) if (!fetch.repeated) waiting++;
     return Math.max(waiting, this.unseenBatch === link.batches ? this.unseen : 0);
   }
 

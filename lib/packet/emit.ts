@@ -9,7 +9,7 @@ import { ACKNOWLEDGE, ICRC_BYTES, type PacketKind } from './opcodes.js';
 export const MAX_HEADER_BYTES = 48;
 
 /** The packet being built. */
-export const outgoing = new Headers();
+const outgoing = new Headers();
 
 /** Starts `outgoing` with what every packet of a queue pair has. */
 export function compose(qp: QueuePair, kind: PacketKind, psn: number, payloadBytes: number): Headers {

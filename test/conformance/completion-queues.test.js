@@ -69,6 +69,14 @@ once(
   },
 );
 
+once('CQ-1 poll_into loses nothing to an array that holds one object many times', async ({ pair }) => {
+  const sides = pair();
+  const array = Array(4).fill({});
+  await deliver(sides, range(4));
+  expect(sides.b.recvCq.poll_into(array, 4)).toBe(4);
+  expect(ids(array)).toEqual(range(4));
+});
+
 everywhere(
   'CQ-2 LB-3 L-8 a receive completion too many overruns the CQ and fails its QPs',
   async ({ pair, far, quiet }) => {
