@@ -152,6 +152,37 @@ SOFT_RDMA_WIDE uint32_t byLines(uint64_t head, const uint8_t* bytes, size_t leng
   return finish(join(quarter<0>(a), quarter<1>(a), quarter<2>(a), quarter<3>(a)), bytes, length);
 }
 
+#define SOFT_RDMA_HALF_WIDE __attribute__((target("pclmul,sse4.1,avx2,vpclmulqdq")))
+
+SOFT_RDMA_HALF_WIDE inline __m256i loadPair(const uint8_t* bytes) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
+}
+
+template <size_t Bytes>
+SOFT_RDMA_HALF_WIDE inline __m256i foldOnto(__m256i pairs, __m256i next) {
+  const __m256i factors = _mm256_broadcastsi128_si256(distance<Bytes>());
+  return _mm256_clmulepi64_epi128(pairs, factors, 0x00) ^ _mm256_clmulepi64_epi128(pairs, factors, 0x11) ^
+         next;
+}
+
+// For CPUs that have the wide multiplication but no AVX-512.
+SOFT_RDMA_HALF_WIDE uint32_t byPairs(uint64_t head, const uint8_t* bytes, size_t length) {
+  if (length < 128) return byBlocks(head, bytes, length);
+  __m256i a = loadPair(bytes) ^ _mm256_set_epi64x(0, 0, 0, static_cast<int64_t>(head));
+  __m256i b = loadPair(bytes + 32);
+  __m256i c = loadPair(bytes + 64);
+  __m256i d = loadPair(bytes + 96);
+  for (bytes += 128, length -= 128; length >= 128; bytes += 128, length -= 128) {
+    a = foldOnto<128>(a, loadPair(bytes));
+    b = foldOnto<128>(b, loadPair(bytes + 32));
+    c = foldOnto<128>(c, loadPair(bytes + 64));
+    d = foldOnto<128>(d, loadPair(bytes + 96));
+  }
+  a = foldOnto<96>(a, foldOnto<64>(b, foldOnto<32>(c, d)));
+  const Block sum = fold<16>(_mm256_castsi256_si128(a)) ^ _mm256_extracti128_si256(a, 1);
+  return finish(sum, bytes, length);
+}
+
 std::vector<Kernel> hardwareKernels() {
   const auto all = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
   unsigned eax = 0;
@@ -160,9 +191,9 @@ std::vector<Kernel> hardwareKernels() {
   unsigned edx = 0;
   if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || !all(ecx, bit_PCLMUL | bit_SSE4_1)) return {};
   std::vector<Kernel> found;
-  if (hasAvx512() && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && all(ebx, bit_AVX512VL) &&
-      all(ecx, bit_VPCLMULQDQ)) {
-    found.push_back({"vpclmulqdq", byLines});
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && all(ecx, bit_VPCLMULQDQ)) {
+    if (hasAvx512() && all(ebx, bit_AVX512VL)) found.push_back({"vpclmulqdq-512", byLines});
+    if (hasAvx2()) found.push_back({"vpclmulqdq-256", byPairs});
   }
   found.push_back({"pclmulqdq", byBlocks});
   return found;
