@@ -41,8 +41,8 @@ const OPTIONS = {
   help: { type: 'boolean', short: 'h' },
 };
 
-const TIMING = { warmSeconds: 0.3, seconds: 0.3 };
-const QUICK_TIMING = { warmSeconds: 0.15, seconds: 0.08 };
+const TIMING = { warmSeconds: 0.5, seconds: 0.3 };
+const QUICK_TIMING = { warmSeconds: 0.3, seconds: 0.08 };
 
 function readArguments() {
   const { values, positionals } = parseArgs({ options: OPTIONS, allowPositionals: true });

@@ -18,7 +18,7 @@ export async function gridTable({ marksSlow = true, ...table }, rows, columns, c
   const { warmSeconds, seconds } = context.timing;
   const brief = {
     ...context,
-    timing: { warmSeconds: Math.min(0.15, warmSeconds), seconds: seconds / 3 },
+    timing: { warmSeconds: Math.min(0.3, warmSeconds), seconds: seconds / 3 },
   };
   const measureCell = (row, column) => {
     const id = `${table.id}: ${row.label}, ${column.label}`;

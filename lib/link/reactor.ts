@@ -52,6 +52,8 @@ class Reactor implements Runtime {
   private hostCheckUs = 0.5;
   /** Counts what was scheduled for user code, so that a spin can tell when it has done its job. */
   private deferred = 0;
+  /** Counts batches of packets, some of which need only an answer and so schedule nothing. */
+  private arrivals = 0;
   private readonly spinBudget = new SpinBudget();
   private spinQueued = false;
   private turnQueued = false;
@@ -165,6 +167,10 @@ class Reactor implements Runtime {
     if ('sleep' in source) this.awake.delete(source);
   }
 
+  noteArrival(): void {
+    this.arrivals = (this.arrivals + 1) | 0;
+  }
+
   /** The source's peer will not wake it again before the event loop has put it back to sleep. */
   markAwake(source: MemorySource): void {
     this.awake.add(source);
@@ -215,9 +221,11 @@ class Reactor implements Runtime {
   };
 
   private onReadable(): void {
+    const { arrivals } = this;
     this.serve();
     this.progress(false);
     settle();
+    if (this.arrivals !== arrivals) this.expect();
   }
 
   private queueTurn(): void {
@@ -234,7 +242,7 @@ class Reactor implements Runtime {
     if (wasBusy) {
       // Work is flowing, so stay awake for it.
       this.queueTurn();
-      if (this.holds > 0) this.expect();
+      this.expect();
     } else if (this.awake.size > 0) {
       const sleepers = [...this.awake];
       this.awake.clear();
@@ -248,7 +256,7 @@ class Reactor implements Runtime {
   private readonly afterMicrotasks = (): void => process.nextTick(this.spin);
 
   private readonly spin = (): void => {
-    const { deferred } = this;
+    const { deferred, arrivals } = this;
     const endUs = nowUs() + this.spinBudget.us;
     this.spinQueued = false;
     this.queueTurn();
@@ -257,16 +265,17 @@ class Reactor implements Runtime {
       return;
     }
     let round = 1;
-    for (; this.deferred === deferred; round++) {
+    for (; this.deferred === deferred && this.arrivals === arrivals; round++) {
       this.progress(true);
       settle();
       if ((round & 7) !== 0 && this.networkSources.length === 0) continue;
-      if (this.deferred === deferred && nowUs() > endUs) {
+      if (this.deferred === deferred && this.arrivals === arrivals && nowUs() > endUs) {
         this.spinBudget.onGivenUp();
         return;
       }
     }
     if (round > 2) this.spinBudget.onFound(); // work that was there at once says nothing of spinning
+    if (this.deferred === deferred) this.expect();
   };
 }
 

@@ -183,6 +183,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   receive(arrival: Arrival, table: Int32Array, rows: number): void {
     const { context } = this;
     const { envelope } = arrival;
+    reactor.noteArrival();
     this.beginReceiving();
     for (let at = 0; at < rows << Row.SHIFT; at += 1 << Row.SHIFT) {
       const offset = table[at + Row.OFFSET];

@@ -192,6 +192,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   protected drain({ ring, words: peerWords }: Imports): void {
     const start = ring.position;
     while (!this.receiving && ((ring.position - start) | 0) < RING_BYTES && ring.peek() !== 0) {
+      reactor.noteArrival();
       this.beginReceiving();
       const sound = this.readStride(ring);
       this.endReceiving();
