@@ -1,10 +1,18 @@
 // Times `run(count)`, which does `count` operations and leaves none in flight. No measuring loop reads a clock.
+import { readFileSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { GCProfiler } from 'node:v8';
 
 /** Many short calls, so that the compiler has seen the loop end before it is timed. */
 const WARM_SLICE_SECONDS = 0.002;
 const SLICE_SECONDS = 0.025;
+
+const QUIET_SECONDS = 0.1;
+const QUIET_SHARE = 0.03;
+const MOST_QUIET_CHECKS = 12;
+
+/** How long this thread has been ready to run while another had its core. */
+const secondsQueued = () => readFileSync('/proc/thread-self/schedstat', 'utf8').split(' ')[1] / 1e9;
 
 export class Stopwatch {
   /** Operations so far, warm-up included. */
@@ -21,6 +29,12 @@ export class Stopwatch {
 
   async warm(seconds) {
     await this.#runFor(seconds, WARM_SLICE_SECONDS);
+    // The compiler's threads share the pinned core, and are done once this thread no longer queues for it.
+    for (let check = 0; check < MOST_QUIET_CHECKS; check++) {
+      const before = secondsQueued();
+      const window = await this.#runFor(QUIET_SECONDS, WARM_SLICE_SECONDS);
+      if (secondsQueued() - before < QUIET_SHARE * window.seconds || window.seconds > 4 * QUIET_SECONDS) return;
+    }
   }
 
   async time(seconds) {

@@ -118,6 +118,9 @@ function lullAll(): void {
   gathering.clear();
 }
 
+const RESOLVED = Promise.resolve();
+const lullAllSoon = (): void => process.nextTick(lullAll);
+
 /** RoCEv2 over an unprivileged UDP socket. */
 export class UdpLink extends BatchingLink implements NetworkLink {
   readonly route = 'udp';
@@ -234,7 +237,8 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   protected override flushSoon(): void {
     if (this.gathers) return;
     this.gathers = true;
-    if (gathering.size === 0) process.nextTick(lullAll);
+    // Behind the promises, since a caller that awaits a request may have a reply for its ACK to travel with.
+    if (gathering.size === 0) void RESOLVED.then(lullAllSoon);
     gathering.add(this);
   }
 
