@@ -33,7 +33,8 @@ export class Stopwatch {
     for (let check = 0; check < MOST_QUIET_CHECKS; check++) {
       const before = secondsQueued();
       const window = await this.#runFor(QUIET_SECONDS, WARM_SLICE_SECONDS);
-      if (secondsQueued() - before < QUIET_SHARE * window.seconds || window.seconds > 4 * QUIET_SECONDS) return;
+      if (secondsQueued() - before < QUIET_SHARE * window.seconds || window.seconds > 4 * QUIET_SECONDS)
+        return;
     }
   }
 

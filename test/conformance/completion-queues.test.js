@@ -71,7 +71,8 @@ once(
 
 once('CQ-1 poll_into loses nothing to an array that holds one object many times', async ({ pair }) => {
   const sides = pair();
-  const array = Array(4).fill({});
+  const only = {};
+  const array = [only, only, only, only];
   await deliver(sides, range(4));
   expect(sides.b.recvCq.poll_into(array, 4)).toBe(4);
   expect(ids(array)).toEqual(range(4));

@@ -2,8 +2,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { PassThrough, type Readable, type Writable } from 'node:stream';
-import { fileURLToPath } from 'node:url';
+import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
+import { packageRoot } from '../../core/package-root.js';
 import { type DeviceOptions, open_device } from '../../index.js';
 import { Driver } from '../driver.js';
 import { PeerLeft } from '../errors.js';
@@ -27,7 +28,7 @@ interface Server {
   ended: Promise<unknown>;
 }
 
-const SERVER_SCRIPT = fileURLToPath(new URL('local-server.js', import.meta.url));
+const SERVER_SCRIPT = join(packageRoot, 'dist/cli/perf/local-server.js');
 
 /** Serves one client. Its leaving early is for the client to explain. */
 export async function runServer(job: Job, input: Readable, output: Writable, driver?: Driver): Promise<void> {

@@ -1,0 +1,38 @@
+// Joins the compiler's output. As one module, the library loads in well under half the time.
+import { readdirSync } from 'node:fs';
+import { defineConfig } from 'rolldown';
+
+const COMPILED = './compiled';
+const PUBLIC = ['index.js', 'sim/index.js'];
+const FOR_TESTS = [
+  'core/native.js',
+  'link/channel.js',
+  'link/host/layout.js',
+  'loopback/neighbours.js',
+  'packet/headers.js',
+];
+const commands = readdirSync('lib/cli', { recursive: true })
+  .filter((file) => file.endsWith('.ts'))
+  .map((file) => `cli/${file.replace(/ts$/, 'js')}`);
+
+export default defineConfig({
+  input: Object.fromEntries(
+    [...PUBLIC, ...FOR_TESTS, ...commands].map((file) => [file, `${COMPILED}/${file}`]),
+  ),
+  platform: 'node',
+  external: /^[^./]/,
+  preserveEntrySignatures: 'allow-extension',
+  output: {
+    dir: 'dist',
+    entryFileNames: '[name]',
+    chunkFileNames: 'core/[name].js',
+    minifyInternalExports: false,
+    codeSplitting: {
+      groups: [
+        // `soft-rdma build` needs these when there is no addon to load.
+        { name: 'basics', test: /core\/(package-root|sizes)/, priority: 1 },
+        { name: 'library', test: /compiled\/(?!cli\/|index|sim\/index)/ },
+      ],
+    },
+  },
+});
