@@ -6,7 +6,7 @@ if (isMainThread) register(import.meta.url);
 
 export async function load(url, context, next) {
   const loaded = await next(url, context);
-  if (!url.endsWith('/host/library.js')) return loaded;
+  if (!url.endsWith('/core/library.js')) return loaded;
   return {
     ...loaded,
     source: String(loaded.source).replace('LAYOUT_VERSION = ', 'LAYOUT_VERSION = 1000 + '),
