@@ -2,7 +2,7 @@ import { Row, type Burst } from './burst.js';
 import type { WorkCompletion } from './completion.js';
 import { WcFlags, WcOpcode, WcStatus } from './constants.js';
 import { rows as sharedRows } from './copy-queue.js';
-import { bufferOrThrow } from './errors.js';
+import { bufferOrThrow, VerbsError } from './errors.js';
 import { native } from './native.js';
 import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from './trace.js';
@@ -200,38 +200,44 @@ export class CompletionQueue {
     let { head } = this;
     let filled = 0;
     let first: unknown;
-    runs: while (filled < most) {
-      if (((head - this.runEnd) | 0) >= 0)
-        this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
-      const last = (this.runEnd - 1) & mask;
-      const at = last << Word.SHIFT;
-      const frees = words[at | Word.FREES];
-      const qpNum = words[at | Word.QP_NUM];
-      const byteLen = words[at | Word.BYTE_LEN] >>> 0;
-      const summary = words[at];
-      const owner = owners[last];
-      for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
-        const id = ids[head & mask];
-        let wc = filled < array.length ? array[filled] : undefined;
-        // `Array(n).fill({})` holds one object n times.
-        if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
-        if (filled === 0) first = wc;
-        wc.wr_id = id;
-        /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
-        wc.status = summary & 0xff;
-        wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
-        /* oxlint-enable typescript/no-unsafe-enum-assignment */
-        wc.byte_len = byteLen;
-        wc.qp_num = qpNum;
-        wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
-        wc.reason = undefined;
-        if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
-        // The array and its objects are the user's, and a setter may have polled, resized or closed something.
-        if (this.head !== head || this.words !== words) break runs;
-        owner.used -= frees;
-        ids[head & mask] = undefined;
-        this.head = head = (head + 1) | 0;
+    try {
+      runs: while (filled < most) {
+        if (((head - this.runEnd) | 0) >= 0)
+          this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
+        const last = (this.runEnd - 1) & mask;
+        const at = last << Word.SHIFT;
+        const frees = words[at | Word.FREES];
+        const qpNum = words[at | Word.QP_NUM];
+        const byteLen = words[at | Word.BYTE_LEN] >>> 0;
+        const summary = words[at];
+        const owner = owners[last];
+        for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
+          const id = ids[head & mask];
+          let wc = filled < array.length ? array[filled] : undefined;
+          // `Array(n).fill({})` holds one object n times.
+          if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
+          if (filled === 0) first = wc;
+          wc.wr_id = id;
+          /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
+          wc.status = summary & 0xff;
+          wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+          /* oxlint-enable typescript/no-unsafe-enum-assignment */
+          wc.byte_len = byteLen;
+          wc.qp_num = qpNum;
+          wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+          wc.reason = undefined;
+          if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
+          // The array and its objects are the user's, and a setter may have polled, resized or closed something.
+          if (this.head !== head || this.words !== words) break runs;
+          owner.used -= frees;
+          ids[head & mask] = undefined;
+          this.head = head = (head + 1) | 0;
+        }
       }
+    } catch (cause) {
+      // What has been taken must be returned.
+      if (filled === 0)
+        throw new VerbsError('EINVAL', 'array, or an object in it, cannot be written to', { cause });
     }
     if (pollChannel.hasSubscribers) tracePolled(array.slice(0, filled));
     return filled;

@@ -78,6 +78,16 @@ once('CQ-1 poll_into loses nothing to an array that holds one object many times'
   expect(ids(array)).toEqual(range(4));
 });
 
+once('CQ-1 poll_into loses nothing to an object that it cannot write to', async ({ pair }) => {
+  const sides = pair();
+  const { recvCq } = sides.b;
+  const array = [{}, Object.freeze({})];
+  await deliver(sides, range(3));
+  expect(recvCq.poll_into(array, 3)).toBe(1);
+  expect(() => recvCq.poll_into(Object.freeze([]), 3)).toThrow(expect.objectContaining({ code: 'EINVAL' }));
+  expect(ids([array[0], ...recvCq.poll_cq()])).toEqual(range(3));
+});
+
 everywhere(
   'CQ-2 LB-3 L-8 a receive completion too many overruns the CQ and fails its QPs',
   async ({ pair, far, quiet }) => {
