@@ -59,3 +59,8 @@ export function toRange(remote: unknown, from: unknown = 0, count?: unknown): Re
   address('the end of remote', addr + size);
   return { addr: addr + offset, length, rkey };
 }
+
+/** The first bytes of a buffer that has that many. One that has been detached meanwhile can make no view, even an empty one. */
+export function startOf(buffer: Buffer, length: number): Buffer {
+  return buffer.length === 0 ? Buffer.alloc(0) : buffer.subarray(0, length);
+}

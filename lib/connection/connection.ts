@@ -6,7 +6,7 @@ import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/mr.js';
 import { readOperand } from '../verbs/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
-import { toBuffer, toOptions, toPayload, toRange } from './arguments.js';
+import { startOf, toBuffer, toOptions, toPayload, toRange } from './arguments.js';
 import { blockPool } from './block-pool.js';
 import { Atomic, Transfer } from './operations.js';
 import { LoopReceiver, MessageReceiver } from './receivers.js';
@@ -133,7 +133,7 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     if (into && into.length < range.length) {
       throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
     }
-    const target = into?.subarray(0, range.length) ?? Buffer.allocUnsafe(range.length);
+    const target = into ? startOf(into, range.length) : Buffer.allocUnsafe(range.length);
     return outbox.enqueue(new Transfer(wire, 'read', target, range, target));
   }
 

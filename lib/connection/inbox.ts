@@ -1,4 +1,5 @@
 import Denque from 'denque';
+import { startOf } from './arguments.js';
 import { Landing } from './landing.js';
 import {
   batchCost,
@@ -303,6 +304,6 @@ export class Inbox {
 }
 
 function roomIn(into: Buffer, length: number): Buffer {
-  if (length <= into.length) return into.subarray(0, length);
+  if (length <= into.length) return startOf(into, length);
   throw new RangeError(`the next message has ${length} bytes, and into has room for ${into.length}`);
 }

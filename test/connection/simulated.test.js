@@ -204,3 +204,13 @@ test('the same seed gives the same run', async () => {
     });
   expect((await run()).join() === (await run()).join()).toBe(true);
 });
+
+test('an empty message reaches a caller whose buffer was transferred while it waited', () =>
+  simulate({}, async ({ server, client }) => {
+    const [sender, receiver] = await pair(server, client);
+    const into = new ArrayBuffer(8);
+    const message = receiver.recv({ into });
+    structuredClone(into, { transfer: [into] });
+    await sender.send('');
+    expect(await message).toHaveLength(0);
+  }));
