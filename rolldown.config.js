@@ -20,6 +20,8 @@ export default defineConfig({
     [...PUBLIC, ...FOR_TESTS, ...commands].map((file) => [file, `${COMPILED}/${file}`]),
   ),
   platform: 'node',
+  // A test changes the layout version as the module loads.
+  optimization: { inlineConst: false },
   external: /^[^./]/,
   preserveEntrySignatures: 'allow-extension',
   output: {

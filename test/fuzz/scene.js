@@ -12,6 +12,9 @@ export const REGION_BYTES = 10_240;
 const GUARD = Buffer.alloc(64, 0xee);
 const WHOLE_BYTES = REGION_BYTES + 2 * GUARD.length;
 
+/** Too large for an arena, so that the two sides share no segment, as two processes do not. */
+const OWN_SEGMENT_BYTES = 17 * 2 ** 20;
+
 /** A region's bytes, with a guard before and after them. */
 class Guarded {
   #left = undefined;
@@ -55,7 +58,7 @@ export class Scene {
     if (route === 'host') for (const { device } of this.sides) removeNeighbour(device.context);
     for (const side of this.sides) {
       const buffers = [
-        alloc(WHOLE_BYTES).buffer,
+        alloc(side === this.sides[0] ? WHOLE_BYTES : OWN_SEGMENT_BYTES).buffer,
         new ArrayBuffer(WHOLE_BYTES),
         new ArrayBuffer(WHOLE_BYTES, { maxByteLength: WHOLE_BYTES }),
       ];

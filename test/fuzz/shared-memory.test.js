@@ -5,7 +5,7 @@ import { QpState, QpType, WrOpcode } from 'soft-rdma';
 import { test } from 'vitest';
 import { LAYOUT_VERSION } from '../../dist/link/host/layout.js';
 import { fuzzOptions, fuzzTimeout } from './options.js';
-import { inScene, Ticket } from './scene.js';
+import { inScene, REGION_BYTES, Ticket } from './scene.js';
 import { requests, TRANSFERS } from './sound-calls.js';
 import { attempt, nth } from './spoil.js';
 
@@ -158,7 +158,8 @@ async function play(scene, program) {
   await scene.pass();
   for (const pair of [0, 1])
     for (const side of [0, 1]) actions.receive({ pair, side, count: 3, memory: pair });
-  // With a false key or ring, the peer can have its own shared memory written anywhere.
+  // With a false key or ring, the peer can have its own shared memory read and written anywhere.
+  new Uint8Array(faulty.mrs[0].buffer.buffer).fill(1, 0, 2 * REGION_BYTES);
   scene.memories = scene.memories.filter((memory) => memory.bytes !== faulty.mrs[0].buffer);
   for (const one of program)
     if (!link.closed || ['send', 'receive', 'pass'].includes(one.kind)) await actions[one.kind](one);

@@ -59,8 +59,13 @@ export function kindOf(message: Int32Array | undefined): Message | undefined {
 /** fd53:5244:VVVV::/48, a unique local prefix. The other 80 bits are random. */
 const PREFIX_WORD = 0x445253fd;
 
+/** The version is big-endian in the GID. */
+function swapLowBytes(word: number): number {
+  return ((word & 0xff) << 8) | ((word >> 8) & 0xff);
+}
+
 export function randomHostGid(runtime: Runtime): Gid {
-  const versioned = (runtime.random32() & ~0xffff) | (LAYOUT_VERSION << 8);
+  const versioned = (runtime.random32() & ~0xffff) | swapLowBytes(LAYOUT_VERSION);
   return new Gid(PREFIX_WORD, versioned, runtime.random32() | 0, runtime.random32() | 0);
 }
 
@@ -69,7 +74,7 @@ export function isHostGid(gid: Gid): boolean {
 }
 
 export function layoutVersionOf(gid: Gid): number {
-  return ((gid.word1 & 0xff) << 8) | ((gid.word1 >> 8) & 0xff);
+  return swapLowBytes(gid.word1);
 }
 
 /** Abstract, so that nothing is left to clean up after a kill. */
