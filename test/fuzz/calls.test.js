@@ -41,6 +41,10 @@ async function play(scene, program) {
   const stocks = furnish(scene);
   const failures = [];
 
+  function watch(result) {
+    if (result instanceof Promise) result.catch(allowRefusal).catch((error) => failures.push(error));
+  }
+
   function call(pick, chosen) {
     const [own, peer] = pick([stocks, stocks.toReversed()]);
     const [target, method, ...args] = pick(soundCalls(own, peer, pick))();
@@ -52,7 +56,7 @@ async function play(scene, program) {
       () => target[Symbol.dispose]?.(),
       () => own.Mr.forEach((mr) => mr[Symbol.dispose]()),
       () => target.modify_qp?.({ qp_state: pick([QpState.RESET, QpState.ERR, QpState.SQD]) }),
-      () => target[method](...args),
+      () => watch(target[method](...args)),
       () => scene.network?.advance(100),
       () => own.Cq.forEach((cq) => scene.note(cq.poll_cq())),
       () => call(pick, []),
@@ -63,8 +67,8 @@ async function play(scene, program) {
     if (mayRepeat) for (const wr of args.flat()) delete wr?.wr_id;
     spoil(args, chosen, objects, (what) => attempt(nth(mischief, what)));
     const result = target[method](...args);
-    if (result instanceof Promise) result.catch(allowRefusal).catch((error) => failures.push(error));
-    else if (method === 'poll_cq') scene.note(result);
+    watch(result);
+    if (method === 'poll_cq') scene.note(result);
     else if (method === 'open_device') result.close();
     else own[result?.constructor.name]?.push(result);
   }

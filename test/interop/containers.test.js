@@ -2,10 +2,10 @@
 import { writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { succeed } from '../cli/program.js';
-import { exchange, recvJson, sendJson } from './behaviours.js';
-import { connected, PLACES, runScript, socketPath, startPeer } from './support.js';
+import { exchange, recvJson, sendJson } from '../connection/behaviours.js';
+import { connected, PLACES, runScript, socketPath, startPeer } from '../connection/support.js';
 
-const UNSHARE = ['unshare', process.getuid() === 0 ? '-n' : '-rn'];
+const UNSHARE = ['unshare', '-n'];
 
 test('a path joins two network namespaces, with the same shared memory', async () => {
   const { address } = await startPeer('process', PLACES.path(), UNSHARE);
