@@ -70,8 +70,8 @@ export function startThread(job, cpu) {
 }
 
 /** Calls a job's `measure` in a process of its own. */
-export async function runJob(job, spec, { cpus, node, timing }) {
-  const actor = startProcess(job, cpus[0], node);
+export async function runJob(job, spec, { cpus, node, timing, limitMs }) {
+  const actor = startProcess(job, cpus[0], node, limitMs);
   try {
     return await actor.call('measure', { cpus, timing, ...spec });
   } finally {

@@ -56,7 +56,10 @@ export async function compare(row, context) {
     context.progress(`${row.id}, round ${round + 1} of ${context.rounds}`);
     coreNs.push(await runJob('core-latency', {}, context));
     for (const contender of inTurn(contenders, round)) {
-      results.get(contender).push(await contender.run(placed));
+      const result = await contender.run(placed).catch((error) => {
+        throw new Error(`${contender.name}: ${error.message}`);
+      });
+      results.get(contender).push(result);
     }
   }
   if (Math.max(...coreNs) > BUSY_NS)

@@ -54,22 +54,24 @@ function sockets(place) {
   };
 }
 
-async function zeromqSide(attach, onBytes) {
-  const { Pair } = await import('zeromq');
-  const socket = new Pair({ linger: 0 });
-  await attach(socket);
+/** A socket for each direction. */
+async function zeromqSide(attach, [sendUrl, receiveUrl], onBytes) {
+  const { Pull, Push } = await import('zeromq');
+  const [out, into] = [new Push({ linger: 0 }), new Pull({ linger: 0 })];
+  await out[attach](sendUrl);
+  await into[attach](receiveUrl);
   void (async () => {
-    for await (const [message] of socket) onBytes(message);
+    for await (const [message] of into) onBytes(message);
   })();
-  return { send: (bytes) => socket.send(bytes), close: () => socket.close() };
+  return { send: (bytes) => out.send(bytes), close: () => [out, into].forEach((socket) => socket.close()) };
 }
 
 const zeromq = {
   async listen(path, onBytes) {
-    const url = `ipc://${path}`;
-    return { address: { url }, side: await zeromqSide((socket) => socket.bind(url), onBytes) };
+    const urls = [`ipc://${path}`, `ipc://${path}.back`];
+    return { address: { urls }, side: await zeromqSide('bind', urls, onBytes) };
   },
-  connect: ({ url }, onBytes) => zeromqSide((socket) => socket.connect(url), onBytes),
+  connect: ({ urls }, onBytes) => zeromqSide('connect', urls.toReversed(), onBytes),
 };
 
 /** `peer` says what the other side runs in. */
