@@ -100,8 +100,9 @@ export class HostEngine extends PacketEngine implements LinkUser {
     if (sends && !link.fits(burst.count * Record.RECEIVED_BYTES)) return 0;
     link.enter(imports);
     const count = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
-    if (count > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, count);
+    // First, so that an owner who has polled the receives finds rq_psn past them (QP-6).
     if (count > 0) peer.ring.expectedPsn = qp.sendPsn;
+    if (count > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, count);
     link.leave();
     if (count > 0 && sends) link.wakePeer();
     if (count > 0) qp.completeBurst(burst, count);
