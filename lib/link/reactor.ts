@@ -7,6 +7,7 @@ import { native } from '../core/native.js';
 import type { Runtime } from '../core/runtime.js';
 import { Timer, TimerHeap } from '../core/timers.js';
 import { barrier } from './barrier.js';
+import { behindPromises } from './behind-promises.js';
 import { SpinBudget } from './spin-budget.js';
 
 /** Who reads a descriptor besides the event loop: nobody, or verbs calls that need this host or the network. */
@@ -108,7 +109,7 @@ class Reactor implements Runtime {
   expect(): void {
     if (this.spinQueued || this.memorySources.length + this.networkSources.length === 0) return;
     this.spinQueued = true;
-    void RESOLVED.then(this.afterMicrotasks);
+    this.spinSoon();
   }
 
   progress(network: boolean): void {
@@ -253,7 +254,7 @@ class Reactor implements Runtime {
     settle();
   };
 
-  private readonly afterMicrotasks = (): void => process.nextTick(this.spin);
+  private readonly spinSoon = behindPromises(() => this.spin());
 
   private readonly spin = (): void => {
     const { deferred, arrivals } = this;

@@ -13,6 +13,7 @@ import { Arrival } from '../packet/arrival.js';
 import { dispatch } from '../packet/dispatch.js';
 import { BTH_BYTES, ICRC_BYTES } from '../packet/opcodes.js';
 import { BatchingLink } from './batching-link.js';
+import { behindPromises } from './behind-promises.js';
 import type { Capture } from './capture.js';
 import type { NetworkLink } from './network.js';
 import { reactor, type NetworkSource } from './reactor.js';
@@ -118,8 +119,7 @@ function lullAll(): void {
   gathering.clear();
 }
 
-const RESOLVED = Promise.resolve();
-const lullAllSoon = (): void => process.nextTick(lullAll);
+const lullAllSoon = behindPromises(lullAll);
 
 /** RoCEv2 over an unprivileged UDP socket. */
 export class UdpLink extends BatchingLink implements NetworkLink {
@@ -238,7 +238,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     if (this.gathers) return;
     this.gathers = true;
     // Behind the promises, since a caller that awaits a request may have a reply for its ACK to travel with.
-    if (gathering.size === 0) void RESOLVED.then(lullAllSoon);
+    if (gathering.size === 0) lullAllSoon();
     gathering.add(this);
   }
 
