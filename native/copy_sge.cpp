@@ -70,6 +70,13 @@ void copyBody(std::span<const Piece> targets, std::span<const Piece> sources, si
 
 }  // namespace
 
+void moveAskew(uint8_t* target, const uint8_t* source, size_t bytes) {
+  // Steps from the front would overwrite the source. memmove goes backwards then, and with no `rep movsb`.
+  const size_t step = distance(source, target) < bytes ? bytes : kStringMoveBytes;
+  for (size_t at = 0; at < bytes; at += step)
+    std::memmove(target + at, source + at, std::min(step, bytes - at));
+}
+
 void copySge(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes,
              const CachelessKernel* kernel, bool ordered, StoreOrder& order) {
   if (ordered && kernel == nullptr) order.settle();

@@ -31,6 +31,17 @@ template <typename Word, size_t kWordsPerEnd = 1>
     std::memcpy(target + back + i * sizeof(Word), &last[i], sizeof(Word));
 }
 
+// memmove for what is longer than kStringMoveBytes, when the target lies just past the source within a page.
+void moveAskew(uint8_t* target, const uint8_t* source, size_t bytes);
+
+// Above this size glibc uses `rep movsb`. On AMD Zen 3 that is 15 times slower when the target's offset in
+// its page is 1 to 31 more than the source's, as it is from `alloc` memory into a large Buffer.
+inline constexpr size_t kStringMoveBytes = 2048;
+
+[[gnu::always_inline]] inline size_t distance(const uint8_t* source, const uint8_t* target) {
+  return reinterpret_cast<uintptr_t>(target) - reinterpret_cast<uintptr_t>(source);
+}
+
 // memmove, without the call for the commonest small sizes.
 [[gnu::always_inline]] inline void moveBytes(uint8_t* target, const uint8_t* source, size_t bytes) {
   using Vector [[gnu::vector_size(16)]] = uint8_t;
@@ -40,6 +51,8 @@ template <typename Word, size_t kWordsPerEnd = 1>
     moveEnds<Vector>(target, source, bytes);
   } else if (bytes >= 8 && bytes < 16) {
     moveEnds<uint64_t>(target, source, bytes);
+  } else if (bytes > kStringMoveBytes && (distance(source, target) - 1) % 4096 < 31) {
+    moveAskew(target, source, bytes);
   } else if (bytes != 0) {
     std::memmove(target, source, bytes);
   }

@@ -10,8 +10,9 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstring>
 #include <mutex>
+
+#include "native/copy_sge.h"
 
 namespace soft_rdma {
 namespace {
@@ -30,7 +31,7 @@ void copyRange(const CachelessKernel* kernel, uint8_t* target, const uint8_t* so
   if (kernel != nullptr) {
     copyCacheless(*kernel, target, source, bytes);
   } else {
-    std::memcpy(target, source, bytes);
+    moveBytes(target, source, bytes);
   }
 }
 

@@ -19,7 +19,7 @@ export class Side {
   /** `leads` says which end this is. Only the buffers that the traffic uses are allocated. */
   constructor(device, spec, leads) {
     const { op, qpType, depth, sges, bounces } = spec;
-    this.spec = spec;
+    this.spec = leads ? spec : { ...spec, offset: spec.offset + spec.skew };
     this.pd = device.alloc_pd();
     this.cq = device.create_cq(2 * depth);
     this.srq = spec.srq ? this.pd.create_srq({ max_wr: depth, max_sge: 1 }) : undefined;

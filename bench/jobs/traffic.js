@@ -26,6 +26,7 @@ function withDefaults(given) {
     qpType: 'RC',
     memory: 'alloc',
     offset: 0,
+    skew: 0,
     sges: 1,
     idleQps: 0,
     depth: bounces ? 128 : latency ? 1 : depthFor(size),

@@ -96,6 +96,7 @@ const MAIN_WAYS = [verbs('SEND', 'SEND'), verbs('WRITE', 'RDMA_WRITE'), connecti
 const OTHER_WAYS = [
   verbs('READ', 'RDMA_READ'),
   ODD_WRITE,
+  verbs('WRITE, askew', 'RDMA_WRITE', { skew: 16 }, belowGiB),
   verbs('WRITE from 32 entries', 'RDMA_WRITE', { sges: 32 }, ({ size }) => size >= 32 && size < GiB),
   verbs('SEND, ordinary buffers', 'SEND', ORDINARY, belowGiB),
   verbs('READ, ordinary buffers', 'RDMA_READ', ORDINARY, ({ route }) => route === 'process'),
@@ -189,7 +190,7 @@ export async function* sweep(context) {
     yield grid(
       `sizes-${route}`,
       `Speed by size, ${place}`,
-      'An odd message is one byte shorter and starts at offset 3. Each call on a connection is awaited in turn.',
+      'An odd message is one byte shorter and starts at offset 3; one that is askew lands 16 bytes further into its page than it starts. Each call on a connection is awaited in turn.',
       context.quick ? MAIN_WAYS : [...MAIN_WAYS, ...OTHER_WAYS],
       bySize(context, route),
     );

@@ -98,6 +98,22 @@ describe.each(policies)('%s', (_name, policy) => {
     fc.assert(property, seeded);
   });
 
+  test('CP-2: moves to a place just further into a page, be it the same page or another', () => {
+    const from = 24 * KiB + 5;
+    for (const pages of [-5, -1, 0, 1, 5]) {
+      for (const skew of [1, 16, 31, 32]) {
+        for (const bytes of [2049, 4096, 4097, 4112, 10_001]) {
+          const to = from + pages * 4096 + skew;
+          target.bytes.set(guards);
+          queue(COPY, [[target.slot, from, bytes]], [[target.slot, to, bytes]], bytes);
+          expect(ring(policy)).toBe(0);
+          const expected = guards.slice().copyWithin(to, from, from + bytes);
+          expect(firstDifference(target.bytes, expected), `${bytes} bytes to ${to}`).toBe(-1);
+        }
+      }
+    }
+  });
+
   test('lands every tail of a long batch', () => {
     target.bytes.set(guards);
     for (let at = 0; at < 64 * KiB; at += 512) {
