@@ -25,7 +25,8 @@ export function ucxVersion() {
     const help = execFileSync(PERFTEST.replace(/perftest$/, 'info'), ['-v'], { encoding: 'utf8' });
     return /\d+\.\d+\.\d+/.exec(help)[0];
   } catch (error) {
-    if (error.code === 'ENOENT') return undefined;
+    // A search that meets a folder which this user may not read ends in EACCES.
+    if (error.code === 'ENOENT' || error.code === 'EACCES') return undefined;
     throw error;
   }
 }
