@@ -86,6 +86,8 @@ Napi::Value takeReturned(Napi::Env env, const Returns& returns) {
 Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
   const auto bytes = bytesArgument(info, 0);
   const bool stable = booleanArgument(info, 1);
+  const auto place = arrayArgument<double>(info, 2, napi_float64_array);
+  if (place.size() != 3) throw Napi::RangeError::New(info.Env(), "a place is three numbers");
   const auto allocation = Allocation::containing(bytes.data());
   const uint64_t segment = allocation ? allocation->segmentId() : 0;
 
@@ -100,12 +102,11 @@ Napi::Value pin(const Napi::CallbackInfo& info, Slots& slots) {
     slot.movable = std::make_shared<ReferencedArray>(info[0], bytes.size());
   }
 
-  auto pinned = Napi::Object::New(info.Env());
-  pinned.Set("slot", slots.add(std::move(slot)));
-  pinned.Set("segment", segment);
-  pinned.Set("segmentOffset", segment != 0 ? allocation->offset() + (bytes.data() - allocation->base()) : 0);
-  pinned.Set("pageOffset", pageOffsetOf(bytes));
-  return pinned;
+  place[0] = static_cast<double>(segment);
+  place[1] =
+      static_cast<double>(segment != 0 ? allocation->offset() + (bytes.data() - allocation->base()) : 0);
+  place[2] = static_cast<double>(pageOffsetOf(bytes));
+  return Napi::Value::From(info.Env(), slots.add(std::move(slot)));
 }
 
 Napi::Value importSlot(const Napi::CallbackInfo& info, Slots& slots) {

@@ -11,6 +11,13 @@ export function isGone(view: Uint8Array): boolean {
   return !(view[0] >= 0);
 }
 
+const place = new Float64Array(3);
+
+export function pin(bytes: Uint8Array, stable: boolean): Pinned {
+  const slot = native.pin(bytes, stable, place);
+  return { slot, segment: place[0], segmentOffset: place[1], pageOffset: place[2] | 0 };
+}
+
 /** A simulated network can be dropped without a `close`, since nothing outside it refers to its devices. */
 const dropped = new FinalizationRegistry<number>((slot) => native.unpin(slot));
 
@@ -36,17 +43,13 @@ export class Memory {
 
   /** The user's bytes, which may be detached or shrunk at any time. */
   static borrow(bytes: Uint8Array): Memory {
-    return new Memory(
-      bytes,
-      bytes.length,
-      native.pin(bytes, isSharedArrayBuffer(bytes.buffer)),
-    ).collectable();
+    return new Memory(bytes, bytes.length, pin(bytes, isSharedArrayBuffer(bytes.buffer))).collectable();
   }
 
   /** A buffer that user code never sees. */
   static own(buffer: ArrayBuffer): Memory {
     const bytes = new Uint8Array(buffer);
-    return new Memory(bytes, bytes.length, native.pin(bytes, true));
+    return new Memory(bytes, bytes.length, pin(bytes, true));
   }
 
   /** Has garbage collection release it, if nobody else does. Whoever uses the slot has to keep this object. */

@@ -7,6 +7,9 @@ import { parseSize } from '../core/sizes.js';
 /** What a caller has passed as a `T`. */
 export type Unchecked<T> = { readonly [Key in keyof T]?: unknown };
 
+// The global is a getter.
+const Signal = AbortSignal;
+
 function isBetween<T extends number>(value: unknown, min: T, max: T): value is T {
   return typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max;
 }
@@ -77,20 +80,18 @@ export function fields<Key extends string>(
   value: unknown,
   keys: readonly Key[],
 ): Partial<Record<Key, unknown>> {
-  const source = object(name, value);
+  const source: Partial<Record<string, unknown>> = object(name, value);
   // These have no keys of their own, so they would pass for the defaults.
-  if (source instanceof AbortSignal || source instanceof Promise || isBytes(source)) {
+  if (source instanceof Signal || source instanceof Promise || isBytes(source)) {
     throw badArgument(name, value, `an object with any of ${keys.join(', ')}`);
   }
   const known: readonly string[] = keys;
-  const stray = Object.keys(source).find(
-    (key) => !known.includes(key) && Reflect.get(source, key) !== undefined,
-  );
+  const stray = Object.keys(source).find((key) => !known.includes(key) && source[key] !== undefined);
   if (stray !== undefined)
     throw invalid(`${name} has no key ${JSON.stringify(stray)}; its keys are ${keys.join(', ')}`);
   const copy: Partial<Record<Key, unknown>> = {};
   for (const key of keys) {
-    const field: unknown = Reflect.get(source, key);
+    const field = source[key];
     if (field !== undefined) copy[key] = field;
   }
   return copy;

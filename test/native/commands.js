@@ -28,7 +28,10 @@ export function ring(policy = -1, cellsInUse = cells) {
 }
 
 export function pinned(bytes, stable = false) {
-  return { bytes, ...native.pin(bytes, stable) };
+  const place = new Float64Array(3);
+  const slot = native.pin(bytes, stable, place);
+  const [segment, segmentOffset, pageOffset] = place;
+  return { bytes, slot, segment, segmentOffset, pageOffset };
 }
 
 export function allocated(length, alone = false) {

@@ -26,7 +26,7 @@ test('a system that no binary fits is told how to build one', () => {
 test('a parent that never loads the addon outlives the Workers that do', () => {
   const worker = `import(${loaderUrl}).then(({ native }) => {
     require('node:worker_threads').parentPort.postMessage('loaded');
-    for (;;) native.unpin(native.pin(new Uint8Array(native.alloc(64, false)), false).slot);
+    for (;;) native.unpin(native.pin(new Uint8Array(native.alloc(64, false)), false, new Float64Array(3)));
   });`;
   const { status, stderr } = runModule(`
     import { once } from 'node:events';

@@ -1,5 +1,6 @@
 import { afterwards } from '../../core/aftermath.js';
 import { orThrow } from '../../core/errors.js';
+import { pin } from '../../core/memory.js';
 import { native } from '../../core/native.js';
 import type { Exposure, QueuePair } from '../../core/queue-pair.js';
 import { ReceiveRing } from '../../core/receive-ring.js';
@@ -33,7 +34,7 @@ export class HostExposure implements Exposure {
     private readonly link: HostLink,
     private readonly ring: ReceiveRing,
   ) {
-    const { slot, segment, segmentOffset } = native.pin(new Uint8Array(ring.buffer), true);
+    const { slot, segment, segmentOffset } = pin(new Uint8Array(ring.buffer), true);
     native.unpin(slot);
     this.privateRing = qp.ownRq.ring;
     qp.ownRq.moveTo(ring);

@@ -26,7 +26,7 @@ import { FilledReceives, Record } from './ring.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
 const VISIT_BYTES = 1 << 24;
-const VISIT_RECEIVES = 64;
+const VISIT_RECEIVES = FilledReceives.MOST;
 
 const NO_PKEY = -1;
 const WITH_INV: number = WcFlags.WITH_INV;

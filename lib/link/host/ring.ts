@@ -2,7 +2,6 @@
 // zero. The writer clears the word behind its last record and then stores the first record's word, so the
 // reader polls the very cache line that brings the news.
 
-import { Row } from '../../core/burst.js';
 import { Summary } from '../../core/completion-queue.js';
 import { loadAcquire, storeRelease } from '../../core/shared-words.js';
 import { Segment } from './layout.js';
@@ -43,7 +42,8 @@ export function hasImmediate(summary: number): boolean {
 
 /** The receives that a visit has filled, as the words of their records. They wait here until the data has landed. */
 export class FilledReceives {
-  readonly words = new Int32Array(3 * Row.MOST);
+  static readonly MOST = 64;
+  readonly words = new Int32Array(3 * FilledReceives.MOST);
   wordsUsed = 0;
   receives = 0;
 
