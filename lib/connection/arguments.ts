@@ -62,5 +62,6 @@ export function toRange(remote: unknown, from: unknown = 0, count?: unknown): Re
 
 /** The first bytes of a buffer that has that many. One that has been detached meanwhile can make no view, even an empty one. */
 export function startOf(buffer: Buffer, length: number): Buffer {
-  return buffer.length === 0 ? Buffer.alloc(0) : buffer.subarray(0, length);
+  if (buffer.length === 0) return Buffer.alloc(0);
+  return length === buffer.length ? buffer : buffer.subarray(0, length);
 }

@@ -8,11 +8,11 @@ import { readOperand } from '../verbs/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
 import { startOf, toBuffer, toOptions, toPayload, toRange } from './arguments.js';
 import { blockPool } from './block-pool.js';
-import { Atomic, Transfer } from './operations.js';
+import { Atomic, type Operation, Transfer } from './operations.js';
 import { LoopReceiver, MessageReceiver } from './receivers.js';
 import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
-import type { Operand } from './wire.js';
+import type { Wire } from './wire.js';
 
 /** What `recv` takes. */
 export interface RecvOptions {
@@ -41,6 +41,12 @@ export interface OffsetOptions {
 const RECV_KEYS = ['into', 'signal'] as const;
 const READ_KEYS = ['offset', 'length', 'into'] as const;
 const OFFSET_KEYS = ['offset'] as const;
+
+function toWord(remote: RemoteMemory, options: OffsetOptions | undefined): RemoteMemory {
+  const word = toRange(remote, toOptions(options, OFFSET_KEYS).offset, 8);
+  if (word.addr % 8 === 0) return word;
+  throw new RangeError(`the address ${word.addr} is not that of an aligned 8-byte word`);
+}
 
 /** Whole messages in both directions, and one-sided access to memory. Operations start in call order. */
 export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDisposable {
@@ -125,42 +131,48 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
   }
 
   /** Reads memory that the peer has exposed. None of its code is called. A read that races a write can tear. */
-  async read(remote: RemoteMemory, options?: ReadOptions): Promise<Buffer> {
-    const { outbox, wire } = this.#session;
-    const given = toOptions(options, READ_KEYS);
-    const into = given.into === undefined ? undefined : toBuffer('into', given.into);
-    const range = toRange(remote, given.offset, given.length ?? into?.length);
-    if (into && into.length < range.length) {
-      throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
-    }
-    const target = into ? startOf(into, range.length) : Buffer.allocUnsafe(range.length);
-    return outbox.enqueue(new Transfer(wire, 'read', target, range, target));
+  read(remote: RemoteMemory, options?: ReadOptions): Promise<Buffer> {
+    return this.#start((wire) => {
+      const given = toOptions(options, READ_KEYS);
+      const into = given.into === undefined ? undefined : toBuffer('into', given.into);
+      const range = toRange(remote, given.offset, given.length ?? into?.length);
+      if (into && into.length < range.length) {
+        throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
+      }
+      const target = into ? startOf(into, range.length) : Buffer.allocUnsafe(range.length);
+      return new Transfer(wire, 'read', target, range, target);
+    });
   }
 
   /** Writes to memory that the peer has exposed. Resolves once the bytes are there. */
-  async write(remote: RemoteMemory, bytes: Bytes | string, options?: OffsetOptions): Promise<void> {
-    const { outbox, wire } = this.#session;
-    const source = toPayload('bytes', bytes);
-    const range = toRange(remote, toOptions(options, OFFSET_KEYS).offset, source.length);
-    return outbox.enqueue(new Transfer(wire, 'write', source, range, undefined));
+  write(remote: RemoteMemory, bytes: Bytes | string, options?: OffsetOptions): Promise<void> {
+    return this.#start((wire) => {
+      const source = toPayload('bytes', bytes);
+      const range = toRange(remote, toOptions(options, OFFSET_KEYS).offset, source.length);
+      return new Transfer(wire, 'write', source, range, undefined);
+    });
   }
 
   /** Adds to an aligned 64-bit word of the peer's, modulo 2^64. Resolves to the old value, unsigned. */
-  async fetchAdd(remote: RemoteMemory, add: bigint | number, options?: OffsetOptions): Promise<bigint> {
-    readOperand('add', add);
-    return this.#atomic(remote, options, add);
+  fetchAdd(remote: RemoteMemory, add: bigint | number, options?: OffsetOptions): Promise<bigint> {
+    return this.#start((wire) => {
+      readOperand('add', add);
+      return new Atomic(wire, toWord(remote, options), add);
+    });
   }
 
   /** Stores `next` in an aligned 64-bit word of the peer's if it holds `expected`. Resolves to the old value. */
-  async compareSwap(
+  compareSwap(
     remote: RemoteMemory,
     expected: bigint | number,
     next: bigint | number,
     options?: OffsetOptions,
   ): Promise<bigint> {
-    readOperand('expected', expected);
-    readOperand('next', next);
-    return this.#atomic(remote, options, expected, next);
+    return this.#start((wire) => {
+      readOperand('expected', expected);
+      readOperand('next', next);
+      return new Atomic(wire, toWord(remote, options), expected, next);
+    });
   }
 
   /**
@@ -213,16 +225,13 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     return this.#session.failed ? Promise.resolve() : this.close();
   }
 
-  #atomic(
-    remote: RemoteMemory,
-    options: OffsetOptions | undefined,
-    compareAdd: Operand,
-    swap?: Operand,
-  ): Promise<bigint> {
+  /** Rejects rather than throws, as an async method would, but without its three extra microtasks. */
+  #start<T>(make: (wire: Wire) => Operation<T>): Promise<T> {
     const { outbox, wire } = this.#session;
-    const word = toRange(remote, toOptions(options, OFFSET_KEYS).offset, 8);
-    if (word.addr % 8 !== 0)
-      throw new RangeError(`the address ${word.addr} is not that of an aligned 8-byte word`);
-    return outbox.enqueue(new Atomic(wire, word, compareAdd, swap));
+    try {
+      return outbox.enqueue(make(wire));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 }

@@ -21,6 +21,8 @@ import type { Completable, Wire } from './wire.js';
 
 /** Large enough to spread the cost of a request, and small enough for the receiver to start early. */
 const BATCH_BYTES = 16 * 1024;
+/** A batch of longer messages is longer, to hold this many. A message that is kept keeps its whole batch. */
+const BATCH_MESSAGES = 16;
 /** The first messages of a turn, and those a pause apart, leave one by one: only a burst is worth gathering. */
 const LONE_MESSAGES = 4;
 const PAUSE_US = 100;
@@ -136,13 +138,14 @@ export class Outbox {
   pack(bytes: Uint8Array): boolean {
     const length = bytes.length;
     const record = recordBytes(length);
-    if (this.batchBytes + record > BATCH_BYTES && !this.flush()) return false;
+    const limit = Math.min(Math.max(BATCH_BYTES, BATCH_MESSAGES * record), MAX_SMALL_BYTES);
+    if (this.batchBytes + record > limit && !this.flush()) return false;
     if (batchCost(this.batchBytes + record) > this.credit) return false;
     const start = this.position + this.batchBytes;
     this.words[start >> 2] = length;
     if (length > 0) this.wire.staging.set(bytes, start + RECORD_HEADER_BYTES);
     this.batchBytes += record;
-    if (this.batchBytes >= BATCH_BYTES) this.flush();
+    if (this.batchBytes >= limit) this.flush();
     return true;
   }
 

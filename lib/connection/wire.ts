@@ -31,7 +31,7 @@ export type WrId = number | Completable | undefined;
 export type Operand = bigint | number;
 
 /** Reads and writes up to this size pass through a scratch slot, which is cheaper than registering. */
-export const SCRATCH_BYTES = 256;
+export const SCRATCH_BYTES = 4096;
 
 /** So that the keys decide. */
 const ALL_RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
