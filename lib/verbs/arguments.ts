@@ -1,6 +1,6 @@
 import { isAnyArrayBuffer } from 'node:util/types';
 import { Access } from '../core/constants.js';
-import { badArgument, invalid } from '../core/errors.js';
+import { badArgument, invalid, type VerbsError } from '../core/errors.js';
 import { Gid } from '../core/gid.js';
 import { parseSize } from '../core/sizes.js';
 
@@ -30,10 +30,18 @@ export function size(name: string, value: unknown, min: number, max: number): nu
   return integer(name, typeof value === 'string' ? (parseSize(value) ?? value) : value, min, max);
 }
 
+export function isWord(value: unknown): value is number {
+  return typeof value === 'number' && value >>> 0 === value;
+}
+
+export function badWord(name: string, value: unknown): VerbsError {
+  return badArgument(name, value, 'an integer from 0 to 2^32 - 1');
+}
+
 /** An unsigned 32-bit number, as the signed one with the same bits. */
 export function word(name: string, value: unknown): number {
-  if (typeof value === 'number' && value >>> 0 === value) return value | 0;
-  throw badArgument(name, value, 'an integer from 0 to 2^32 - 1');
+  if (isWord(value)) return value | 0;
+  throw badWord(name, value);
 }
 
 /** An address that a number holds exactly, given as a number or a bigint. */

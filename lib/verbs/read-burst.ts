@@ -4,6 +4,7 @@ import { rows as sharedRows } from '../core/copy-queue.js';
 import { Motion, OPERATIONS } from '../core/operations.js';
 import type { QueuePair } from '../core/queue-pair.js';
 import { Flag, type SendRequest } from '../core/send-queue.js';
+import { isWord } from './arguments.js';
 import type { Sge } from './work-requests.js';
 
 /** What a request that belongs in a burst looks like. Nothing is taken on trust. */
@@ -27,10 +28,6 @@ const HIGHEST_BASE = Number.MAX_SAFE_INTEGER - REACH;
 const BURSTABLE = OPERATIONS.map((op) =>
   op !== undefined && op.motion <= Motion.READ && op.opcode !== WrOpcode.SEND_WITH_INV ? op : undefined,
 );
-
-function isWord(value: unknown): value is number {
-  return typeof value === 'number' && value >>> 0 === value;
-}
 
 function isBase(address: number): boolean {
   return address >= 0 && address <= HIGHEST_BASE && Math.floor(address) === address;

@@ -1,6 +1,6 @@
 import { badArgument, invalid, type VerbsError } from '../core/errors.js';
 import type { Range, RangeList } from '../core/range.js';
-import { address, word, type Unchecked } from './arguments.js';
+import { address, badWord, isWord, type Unchecked } from './arguments.js';
 import type { Sge } from './work-requests.js';
 
 export function badSgList(sgList: unknown, maxSge: number, capName: string): VerbsError {
@@ -23,8 +23,10 @@ function readSge(sge: unknown, into: Range): number {
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;
   else if (addr === undefined) throw badSge(sge);
   else into.addr = address('addr', addr);
-  into.key = word('lkey', lkey);
-  return (into.length = word('length', length) >>> 0);
+  if (!isWord(lkey)) throw badWord('lkey', lkey);
+  if (!isWord(length)) throw badWord('length', length);
+  into.key = lkey | 0;
+  return (into.length = length >>> 0);
 }
 
 /** Copies the caller's list (WR-4). */
@@ -35,6 +37,10 @@ export function readSgList(sgList: unknown, into: RangeList, maxSge: number, cap
     if (!Array.isArray(sgList)) throw badSgList(sgList, maxSge, capName);
     const entries = sgList.length;
     if (!(entries <= maxSge)) throw badSgList(sgList, maxSge, capName);
+    if (entries === 1) {
+      into.count = (into.bytes = readSge(sgList[0], into.first)) === 0 ? 0 : 1;
+      return;
+    }
     for (let index = 0, range = into.first; index < entries;) {
       const length = readSge(sgList[index++], range);
       if (length === 0) continue;
