@@ -13,7 +13,7 @@ import { Side } from './side.js';
 /** The follower lets its event loop run only after so many empty polls in a row, which is between measurements. */
 const IDLE_POLLS = 4096;
 
-/** How long UC and UD messages get to arrive after their sender has finished. */
+/** How long messages get to be taken after their sender has finished, where nothing else tells. */
 const STRAGGLER_MS = 10;
 
 /** How far the simulator's clock moves for each poll. */
@@ -92,7 +92,11 @@ export function follow() {
 export async function settle() {
   const { side, loop } = follower;
   if (side.spec.qpType !== 'RC') await setTimeout(STRAGGLER_MS);
-  if (!side.spec.awaited) {
+  if (side.spec.awaited) {
+    // Its loop may be waiting for a turn, with completions yet to take.
+    do await setTimeout(STRAGGLER_MS);
+    while (loop.cq.req_notify_cq({ report_missed: true }));
+  } else {
     do network?.advance(SIM_STEP_US);
     while (loop.step());
   }
