@@ -21,12 +21,23 @@ namespace {
   }
 }
 
+// Each line is loaded before the one ahead of it is stored: a load waits for a store to the same page offset.
 [[gnu::target("avx2")]] void copyLinesAvx2(uint8_t* target, const uint8_t* source, size_t lines) {
-#pragma GCC unroll 2
-  for (size_t at = 0; at < lines * kLineBytes; at += 32) {
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(target + at),
-                        _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(source + at)));
+  if (lines == 0) return;
+  auto* to = reinterpret_cast<__m256i*>(target);
+  const auto* from = reinterpret_cast<const __m256i_u*>(source);
+  __m256i low = _mm256_loadu_si256(from);
+  __m256i high = _mm256_loadu_si256(from + 1);
+  for (size_t line = 1; line < lines; ++line) {
+    const __m256i nextLow = _mm256_loadu_si256(from + 2 * line);
+    const __m256i nextHigh = _mm256_loadu_si256(from + 2 * line + 1);
+    _mm256_stream_si256(to++, low);
+    _mm256_stream_si256(to++, high);
+    low = nextLow;
+    high = nextHigh;
   }
+  _mm256_stream_si256(to, low);
+  _mm256_stream_si256(to + 1, high);
 }
 
 void copyLinesSse2(uint8_t* target, const uint8_t* source, size_t lines) {
