@@ -1,9 +1,9 @@
-import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { cpSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { UsageError } from '../../dist/cli/errors.js';
 import { inThisThread, softRdma, start, succeed } from './program.js';
+import { temporaryFolder } from '../support/folder.js';
 
 const ROOT = join(import.meta.dirname, '../..');
 
@@ -88,8 +88,7 @@ test.each([
 });
 
 test('without the addon, build is within reach and the other commands point to it', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-bare-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = temporaryFolder();
   for (const name of ['dist', 'package.json'])
     cpSync(join(ROOT, name), join(folder, name), { recursive: true });
   symlinkSync(join(ROOT, 'node_modules'), join(folder, 'node_modules'));

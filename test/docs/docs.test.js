@@ -1,16 +1,15 @@
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { ROOT, runSample, samplesOf } from './samples.js';
+import { temporaryFolder } from '../support/folder.js';
 
 const manual = readdirSync(join(ROOT, 'docs')).filter((name) => name.endsWith('.md'));
 const pages = ['README.md', ...manual.map((name) => `docs/${name}`)];
 const read = (page) => readFileSync(join(ROOT, page), 'utf8');
 
 test.for(pages.flatMap(samplesOf))('the sample at $place runs, and prints what it says', async (sample) => {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-sample-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = temporaryFolder();
   mkdirSync(join(folder, 'node_modules'));
   symlinkSync(ROOT, join(folder, 'node_modules', 'soft-rdma'));
   await runSample(sample, folder);

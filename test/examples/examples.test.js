@@ -1,12 +1,12 @@
 import { createHash } from 'node:crypto';
-import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { start, succeed } from '../cli/program.js';
 import { pattern } from '../connection/behaviours.js';
 import { connected, loopbackHost } from '../connection/support.js';
+import { temporaryFolder } from '../support/folder.js';
 
 function example(name, ...args) {
   return start(process.execPath, [
@@ -21,8 +21,7 @@ async function linesOf(name, ...args) {
 }
 
 async function startReceiver() {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = temporaryFolder();
   const host = loopbackHost();
   const receiver = example('file-copy', 'receive', host, join(folder, 'copy'));
   await receiver.says(/listening/);

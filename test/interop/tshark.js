@@ -1,8 +1,7 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, onTestFinished } from 'vitest';
+import { expect } from 'vitest';
 import { start, succeed } from '../cli/program.js';
+import { temporaryFolder } from '../support/folder.js';
 
 const CHECKSUMS = ['-o', 'ip.check_checksum:TRUE', '-o', 'udp.check_checksum:TRUE'];
 // These guess at the protocol inside a payload, and fail on an empty one, Linux's included.
@@ -11,9 +10,7 @@ const FAULTY = '_ws.malformed or _ws.expert.severity >= warning or not infiniban
 
 /** A path for a capture, which is removed after the test. */
 export function captureFile() {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-capture-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return join(folder, 'packets.pcap');
+  return join(temporaryFolder(), 'packets.pcap');
 }
 
 /** Checks that tshark finds no fault in a capture, and gives the values that a numeric field takes in it. */

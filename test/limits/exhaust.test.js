@@ -1,12 +1,10 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { testPeer, testSide } from '../host/fixtures.js';
 import { ulimit } from '../host/peer.js';
+import { temporaryFolder } from '../support/folder.js';
 
-const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-limits-'));
-afterAll(() => rmSync(folder, { recursive: true }));
+const folder = temporaryFolder(afterAll);
 
 const starved = () =>
   testPeer('process', { prefix: ulimit('-n 100'), routines: new URL('exhaust.js', import.meta.url) });

@@ -1,10 +1,10 @@
 import { execFileSync } from 'node:child_process';
-import { fstatSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { fstatSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { native } from '../../dist/core/native.js';
 import { failed, owned, uniqueName } from './net-support.js';
+import { temporaryFolder } from '../support/folder.js';
 
 const send = (fd, text, attachedFd = -1) => native.channelSend(fd, Buffer.from(text), attachedFd);
 
@@ -15,9 +15,7 @@ function receive(fd, room = 64) {
 }
 
 function temporaryPath() {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return join(folder, 'socket');
+  return join(temporaryFolder(), 'socket');
 }
 
 test.each([

@@ -1,15 +1,14 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { chmodSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
 import { runSample, samplesOf } from '../docs/samples.js';
+import { temporaryFolder } from '../support/folder.js';
 
 /** A folder that any user may use, and that goes when the file's tests have ended. */
 export function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-package-'));
+  const folder = temporaryFolder(afterAll);
   chmodSync(folder, 0o777);
-  afterAll(() => rmSync(folder, { recursive: true }));
   return folder;
 }
 

@@ -3,12 +3,13 @@ import { join } from 'node:path';
 import { WcStatus } from 'soft-rdma';
 import { expect, test } from 'vitest';
 import { pattern } from '../wire/codec.js';
-import { connect, network, temporaryDirectory } from './pair.js';
+import { connect, network } from './pair.js';
+import { temporaryFolder } from '../support/folder.js';
 
 /** The captures of both ends of a two-way transfer over a bad network. */
 async function captures(seed) {
   const net = network({ seed, loss: 0.1, duplicate: 0.1, reorder: 0.1, corrupt: 0.1 });
-  const files = ['a.pcap', 'b.pcap'].map((name) => join(temporaryDirectory(), name));
+  const files = ['a.pcap', 'b.pcap'].map((name) => join(temporaryFolder(), name));
   const ends = connect(files.map((capture) => net.open_device({ capture })));
   await net.run(async () => {
     for (const end of ends) {

@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { start, succeed } from '../cli/program.js';
-import { connect, network, pair, temporaryDirectory } from './pair.js';
+import { connect, network, pair } from './pair.js';
+import { temporaryFolder } from '../support/folder.js';
 
 describe('close', () => {
   test('closes every device, under traffic too, and ends what waits on them', async () => {
@@ -18,7 +19,7 @@ describe('close', () => {
 
   test('a capture that cannot be opened is an error, and the network goes on', () => {
     const net = network();
-    const capture = join(temporaryDirectory(), 'missing', 'a.pcap');
+    const capture = join(temporaryFolder(), 'missing', 'a.pcap');
     expect(() => net.open_device({ capture })).toThrow(expect.objectContaining({ code: 'ENOENT' }));
     const [a] = connect([net.open_device(), net.open_device()]);
     a.write();
@@ -92,7 +93,7 @@ test('a device outlives the last reference to its network', async () => {
 });
 
 test('a capture that fills up makes close throw, after it has closed every device', async () => {
-  const capture = JSON.stringify(join(temporaryDirectory(), 'a.pcap'));
+  const capture = JSON.stringify(join(temporaryFolder(), 'a.pcap'));
   const outcome = await inChild(
     `const net = new Network(), devices = [busyDevice(net, { capture: ${capture} }), busyDevice(net)];
     try { net.close(); } catch ({ code }) { console.log(JSON.stringify([code, ...devices.map((device) => device.closed)])); }`,

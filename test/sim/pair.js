@@ -1,6 +1,3 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { QpType, WrOpcode } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { onTestFinished } from 'vitest';
@@ -10,12 +7,6 @@ export function network(options) {
   const net = new Network({ seed: 7, ...options });
   onTestFinished(() => net.close());
   return net;
-}
-
-export function temporaryDirectory() {
-  const directory = mkdtempSync(join(tmpdir(), 'soft-rdma-'));
-  onTestFinished(() => rmSync(directory, { recursive: true }));
-  return directory;
 }
 
 /** Connects two devices. Each end's `write` writes the start of its memory to the other's. */
