@@ -119,22 +119,20 @@ export class Transfer<T> extends BytesOperation<T> {
 
   step(wire: Wire): Step {
     const opcode = this.reads ? WrOpcode.RDMA_READ : WrOpcode.RDMA_WRITE;
-    // Without the fence, an earlier read could see this write.
+    // Without the fence, an earlier atomic could see this write.
     const flags = this.reads ? 0 : SendFlags.FENCE;
+    if (this.wouldOvertakeRead()) return Step.BLOCKED;
     if (this.length > SCRATCH_BYTES) {
       this.mr ??= wire.pd.reg_mr(this.intactBytes(), this.reads ? Access.LOCAL_WRITE : 0);
       this.postPiece(wire, opcode, flags, this.remote, this);
-      return this.posted < this.length ? Step.MORE : Step.POSTED;
-    }
-    const bytes = this.intactBytes();
-    this.scratch = wire.takeScratch();
-    if (!this.reads && this.length > 0) wire.memory.set(bytes, this.scratch);
-    wire.gather(undefined, this.scratch, this.length);
-    wire.post(opcode, flags, this.remote.addr, this.remote.rkey, this);
+      if (this.posted < this.length) return Step.MORE;
+    } else this.postThroughScratch(opcode, flags);
+    this.countRead(1);
     return Step.POSTED;
   }
 
   complete(): void {
+    this.countRead(-1);
     try {
       if (this.mr) this.mr.close();
       else this.leaveScratch();
@@ -142,6 +140,27 @@ export class Transfer<T> extends BytesOperation<T> {
     } catch (error) {
       this.reject(error);
     }
+  }
+
+  /** An earlier read may be into the same bytes, and through a scratch slot it fills them only as it completes. */
+  private wouldOvertakeRead(): boolean {
+    const { reads, scratchReads } = this.wire;
+    return this.reads ? scratchReads > 0 && this.length > SCRATCH_BYTES : reads > 0;
+  }
+
+  private countRead(change: number): void {
+    if (!this.reads) return;
+    this.wire.reads += change;
+    if (this.length <= SCRATCH_BYTES) this.wire.scratchReads += change;
+  }
+
+  private postThroughScratch(opcode: WrOpcode, flags: number): void {
+    const { wire } = this;
+    const bytes = this.intactBytes();
+    this.scratch = wire.takeScratch();
+    if (!this.reads && this.length > 0) wire.memory.set(bytes, this.scratch);
+    wire.gather(undefined, this.scratch, this.length);
+    wire.post(opcode, flags, this.remote.addr, this.remote.rkey, this);
   }
 
   private leaveScratch(): void {

@@ -21,7 +21,7 @@ import type { Completable, Wire } from './wire.js';
 
 /** Large enough to spread the cost of a request, and small enough for the receiver to start early. */
 const BATCH_BYTES = 16 * 1024;
-/** A batch of longer messages is longer, to hold this many. A message that is kept keeps its whole batch. */
+/** A batch of longer messages is longer, to hold this many. */
 const BATCH_MESSAGES = 16;
 /** The first messages of a turn, and those a pause apart, leave one by one: only a burst is worth gathering. */
 const LONE_MESSAGES = 4;
@@ -60,6 +60,8 @@ export class Outbox {
   private credit = WINDOW_BYTES;
   private position = 0;
   private batchBytes = 0;
+  /** Set by the batch's shortest message, since a message that the receiver keeps holds all of its batch. */
+  private batchLimit = MAX_SMALL_BYTES;
   /** Messages since the turn began, or the caller paused. */
   private burst = 0;
   private loneUs = 0.5;
@@ -138,14 +140,15 @@ export class Outbox {
   pack(bytes: Uint8Array): boolean {
     const length = bytes.length;
     const record = recordBytes(length);
-    const limit = Math.min(Math.max(BATCH_BYTES, BATCH_MESSAGES * record), MAX_SMALL_BYTES);
-    if (this.batchBytes + record > limit && !this.flush()) return false;
+    const limit = Math.max(BATCH_BYTES, BATCH_MESSAGES * record);
+    if (this.batchBytes + record > Math.min(limit, this.batchLimit) && !this.flush()) return false;
     if (batchCost(this.batchBytes + record) > this.credit) return false;
     const start = this.position + this.batchBytes;
     this.words[start >> 2] = length;
     if (length > 0) this.wire.staging.set(bytes, start + RECORD_HEADER_BYTES);
     this.batchBytes += record;
-    if (this.batchBytes >= limit) this.flush();
+    this.batchLimit = Math.min(limit, this.batchLimit);
+    if (this.batchBytes >= this.batchLimit) this.flush();
     return true;
   }
 
@@ -246,6 +249,7 @@ export class Outbox {
     this.credit -= batchCost(length);
     this.position = positionAfter(this.position, length);
     this.batchBytes = 0;
+    this.batchLimit = MAX_SMALL_BYTES;
     this.countDelivery();
     return true;
   }

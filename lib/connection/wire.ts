@@ -83,6 +83,9 @@ export class Wire {
   readonly ringWords = new Int32Array(this.memory.buffer, RING, RING_BYTES / 4);
   /** Where our batches are packed, each at the place that it will have in the peer's ring. */
   readonly staging = this.memory.subarray(STAGING, STAGING + RING_BYTES);
+  /** Reads that are posted and not yet complete, and how many of them pass through a scratch slot. */
+  reads = 0;
+  scratchReads = 0;
   private readonly mr: Mr;
   private readonly ringMr: Mr;
   private readonly freeScratch: number[] = [];

@@ -141,8 +141,8 @@ describe.each(ROUTES)('$name', ({ route, run }) => {
       for (const [offset, length] of [
         [0, 0],
         [3, 1],
-        [9, 256],
-        [11, 257],
+        [9, 4096],
+        [11, 4097],
         [1, size - 1],
         [size, 0],
       ]) {
@@ -160,6 +160,27 @@ describe.each(ROUTES)('$name', ({ route, run }) => {
       conn.write(remote, 'ahead of the message');
       await conn.send('look');
       expect((await conn.recv()).toString('latin1', 0, 20)).toBe('ahead of the message');
+    });
+
+    it('lets a call that follows a read find what the read has brought', async (open) => {
+      const [conn, remote] = await exposed(open, { size: 64 * KiB, shared });
+      const model = pattern(64 * KiB, 1);
+      const sizes = [8, 4096, 4097];
+      for (const [round, [first, second]] of sizes.flatMap((a) => sizes.map((b) => [a, b])).entries()) {
+        const bytes = Buffer.alloc(8 * KiB);
+        const [one, other, copy] = [round, 16 * KiB + 100 + round, 32 * KiB];
+        await Promise.all([
+          conn.read(remote, { offset: one, length: first, into: bytes }),
+          conn.read(remote, { offset: other, length: second, into: bytes }),
+          conn.write(remote, bytes.subarray(0, first), { offset: copy }),
+        ]);
+        const expected = Buffer.alloc(8 * KiB);
+        model.copy(expected, 0, one, one + first);
+        model.copy(expected, 0, other, other + second);
+        expect(bytes.equals(expected), `reads of ${first} and ${second}`).toBe(true);
+        const written = await conn.read(remote, { offset: copy, length: first });
+        expect(written.equals(expected.subarray(0, first)), `a write of ${first}`).toBe(true);
+      }
     });
 
     it('runs each atomic once', async (open) => {
