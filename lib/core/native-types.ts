@@ -28,7 +28,7 @@ interface NativeMemory {
   /**
    * Gives the bytes a slot. The address of an ordinary buffer is looked up again at every doorbell, unless
    * `stable` promises that nothing can detach or shrink it. `alloc` memory stays mapped while pinned.
-   * Returns the slot, and puts the rest of a `Pinned` in `place`: to make an object here would triple the cost.
+   * Returns the slot, and puts the rest of a `Pinned` in `place`: Node-API is slow at making objects.
    */
   pin(bytes: Uint8Array, stable: boolean, place: Float64Array): number;
   /** Frees a slot. An import lets go of its memfd once no lasting view is left; other views stay safe to touch. */

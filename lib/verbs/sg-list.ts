@@ -23,6 +23,7 @@ function readSge(sge: unknown, into: Range): number {
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;
   else if (addr === undefined) throw badSge(sge);
   else into.addr = address('addr', addr);
+  // Not `word`, which V8 stops inlining here once set-up code has called it often.
   if (!isWord(lkey)) throw badWord('lkey', lkey);
   if (!isWord(length)) throw badWord('length', length);
   into.key = lkey | 0;
