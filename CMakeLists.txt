@@ -3,7 +3,7 @@ project(soft-rdma LANGUAGES CXX)
 
 set(SOFT_RDMA_SANITIZE "$ENV{SOFT_RDMA_SANITIZE}" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp binding/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/copy/*.cpp native/shm/*.cpp native/net/*.cpp binding/*.cpp)
 add_library(soft-rdma MODULE ${sources})
 set_target_properties(soft-rdma PROPERTIES
   PREFIX ""

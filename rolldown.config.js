@@ -5,11 +5,11 @@ import { defineConfig } from 'rolldown';
 const COMPILED = './compiled';
 const PUBLIC = ['index.js', 'sim/index.js'];
 const FOR_TESTS = [
-  'core/native.js',
-  'link/channel.js',
-  'link/host/layout.js',
-  'loopback/neighbours.js',
-  'packet/headers.js',
+  'base/native.js',
+  'links/channel.js',
+  'links/shm/layout.js',
+  'engines/loopback/neighbours.js',
+  'links/format/headers.js',
 ];
 const commands = readdirSync('lib/cli', { recursive: true })
   .filter((file) => file.endsWith('.ts'))
@@ -32,7 +32,7 @@ export default defineConfig({
     codeSplitting: {
       groups: [
         // `soft-rdma build` needs these when there is no addon to load.
-        { name: 'basics', test: /core\/(package-root|sizes)/, priority: 1 },
+        { name: 'basics', test: /base\/(package-root|sizes)/, priority: 1 },
         { name: 'library', test: /compiled\/(?!cli\/|index|sim\/index)/ },
       ],
     },

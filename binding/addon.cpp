@@ -2,7 +2,7 @@
 
 #include "binding/areas.h"
 #include "binding/instance.h"
-#include "native/slots.h"
+#include "native/copy/slots.h"
 
 namespace {
 

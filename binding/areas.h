@@ -6,7 +6,7 @@ namespace soft_rdma {
 
 class Slots;
 
-// Each adds its part of lib/core/native-types.ts to the exports.
+// Each adds its part of lib/base/native-types.ts to the exports.
 void exportMemory(Napi::Object exports, Slots& slots);
 void exportCopy(Napi::Env env, Napi::Object exports, Slots& slots);
 void exportEvents(Napi::Object exports);

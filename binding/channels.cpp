@@ -4,7 +4,7 @@
 
 #include "binding/areas.h"
 #include "binding/descriptors.h"
-#include "native/channel.h"
+#include "native/shm/channel.h"
 
 namespace soft_rdma {
 namespace {

@@ -7,7 +7,7 @@
 #include "binding/arguments.h"
 #include "binding/external_buffer.h"
 #include "binding/instance.h"
-#include "native/copy_queue.h"
+#include "native/copy/copy_queue.h"
 
 namespace soft_rdma {
 namespace {

@@ -7,9 +7,9 @@
 #include "binding/arguments.h"
 #include "binding/external_buffer.h"
 #include "binding/instance.h"
-#include "native/barrier.h"
-#include "native/segments.h"
-#include "native/slots.h"
+#include "native/copy/slots.h"
+#include "native/shm/barrier.h"
+#include "native/shm/segments.h"
 
 namespace soft_rdma {
 namespace {

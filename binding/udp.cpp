@@ -9,8 +9,8 @@
 #include "binding/arguments.h"
 #include "binding/external_buffer.h"
 #include "binding/instance.h"
-#include "native/icrc.h"
-#include "native/udp_socket.h"
+#include "native/net/icrc.h"
+#include "native/net/udp_socket.h"
 
 namespace soft_rdma {
 namespace {

@@ -1,7 +1,7 @@
 export * from './connection/index.js';
-export type { WorkCompletion } from './core/completion.js';
-export * from './core/constants.js';
-export { VerbsError } from './core/errors.js';
+export type { WorkCompletion } from './base/completion.js';
+export * from './base/constants.js';
+export { VerbsError } from './base/errors.js';
 export type { Ah } from './verbs/ah.js';
 export type * from './verbs/attributes.js';
 export type { Cq } from './verbs/cq.js';

@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util';
 import bytes from 'bytes';
-import { parseSize } from '../core/sizes.js';
+import { parseSize } from '../base/sizes.js';
 import { UsageError } from './errors.js';
 
 /** An option for `parseArgs`, with its line of the help. */

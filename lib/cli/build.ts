@@ -3,7 +3,7 @@ import { cpSync, mkdtempSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { availableParallelism, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { packageRoot } from '../core/package-root.js';
+import { packageRoot } from '../base/package-root.js';
 
 const require = createRequire(import.meta.url);
 

@@ -1,5 +1,5 @@
-import { hex } from '../core/errors.js';
-import { LIMITS, MAX_MESSAGE_BYTES } from '../core/limits.js';
+import { hex } from '../base/errors.js';
+import { LIMITS, MAX_MESSAGE_BYTES } from '../base/limits.js';
 import { type Device, Mtu, open_device, WrOpcode } from '../index.js';
 import { integer, parse, size } from './arguments.js';
 import { Driver } from './driver.js';

@@ -1,7 +1,7 @@
 // The records that ibv_rc_pingpong and perftest trade over TCP, and the one that soft-rdma adds.
 import ipaddr from 'ipaddr.js';
-import { Mtu } from '../core/constants.js';
-import { ROCE_PORT } from '../core/limits.js';
+import { Mtu } from '../base/constants.js';
+import { ROCE_PORT } from '../base/limits.js';
 import { Failure } from './errors.js';
 
 export interface Codec<T> {

@@ -1,6 +1,6 @@
 import { Access, alloc, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode } from '../index.js';
 import type { Ah, Cq, Device, Mr, Mtu, Pd, Qp, RecvWr, SendWr, WorkCompletion } from '../index.js';
-import { GRH_BYTES } from '../core/limits.js';
+import { GRH_BYTES } from '../base/limits.js';
 import { mtuBytes } from '../verbs/port.js';
 import { Failure, UsageError } from './errors.js';
 import { checkReachable } from './hosts.js';

@@ -1,4 +1,4 @@
-import { badArgument } from '../core/errors.js';
+import { badArgument } from '../base/errors.js';
 import { address, bytes, fields, isBytes, object, word } from '../verbs/arguments.js';
 import type { RemoteMemory } from '../verbs/work-requests.js';
 

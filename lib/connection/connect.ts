@@ -1,11 +1,11 @@
-import { reactor } from '../link/reactor.js';
-import { ConnectionManager } from './cm.js';
+import { reactor } from '../runtime/reactor.js';
+import { ConnectionManager } from '../cm/manager.js';
 import { Connection } from './connection.js';
-import { defaultDevice } from './devices.js';
-import { localAddressFor, resolveCallee } from './network.js';
+import { defaultDevice } from './setup/devices.js';
+import { localAddressFor, resolveCallee } from '../cm/addresses.js';
 import { type ConnectOptions, describe, parseConnect } from './options.js';
-import { PathCaller } from './path.js';
-import { Attempt } from './rendezvous.js';
+import { PathCaller } from './setup/path.js';
+import { Attempt } from '../cm/rendezvous.js';
 import { Session } from './session.js';
 
 /**

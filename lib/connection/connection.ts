@@ -1,18 +1,18 @@
-import { Access, type Route } from '../core/constants.js';
-import { badArgument, VerbsError } from '../core/errors.js';
-import { lacksLocalWrite } from '../core/rebinding.js';
+import { Access, type Route } from '../base/constants.js';
+import { badArgument, VerbsError } from '../base/errors.js';
+import { lacksLocalWrite } from '../core/rules/rebinding.js';
 import { abortSignal, accessFlags } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/mr.js';
-import { readOperand } from '../verbs/post-send.js';
+import { readOperand } from '../verbs/requests/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
 import { startOf, toBuffer, toOptions, toPayload, toRange } from './arguments.js';
-import { blockPool } from './block-pool.js';
-import { Atomic, type Operation, Transfer } from './operations.js';
-import { LoopReceiver, MessageReceiver } from './receivers.js';
+import { blockPool } from './messages/block-pool.js';
+import { Atomic, type Operation, Transfer } from './messages/operations.js';
+import { LoopReceiver, MessageReceiver } from './messages/receivers.js';
 import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
-import type { Wire } from './wire.js';
+import type { Wire } from './messages/wire.js';
 
 /** What `recv` takes. */
 export interface RecvOptions {

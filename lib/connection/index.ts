@@ -6,7 +6,7 @@ export {
   type ListenQpOptions,
   type QpConnection,
   type QpRequest,
-} from './bare.js';
+} from './setup/bare-qp.js';
 export { connect } from './connect.js';
 export type { Connection, OffsetOptions, ReadOptions, RecvOptions } from './connection.js';
 export { listen } from './listen.js';

@@ -1,14 +1,14 @@
-import { invalid } from '../core/errors.js';
+import { invalid } from '../base/errors.js';
 import type { Device } from '../verbs/device.js';
-import { type CmService, ConnectionManager } from './cm.js';
-import { RejectReason } from './cm-messages.js';
+import { type CmService, ConnectionManager } from '../cm/manager.js';
+import { RejectReason } from '../cm/cm-messages.js';
 import { Connection } from './connection.js';
-import { defaultDevice } from './devices.js';
-import { Handshakes } from './handshakes.js';
+import { defaultDevice } from './setup/devices.js';
+import { Handshakes } from './setup/handshakes.js';
 import { Backlog, Listener, type NetworkAddress, type PathAddress } from './listener.js';
-import { expandWildcard, resolveHost } from './network.js';
+import { expandWildcard, resolveHost } from '../cm/addresses.js';
 import { type ListenOptions, type Parsed, parseListen } from './options.js';
-import { listenAtPath, PathCallee, refuseCaller } from './path.js';
+import { listenAtPath, PathCallee, refuseCaller } from './setup/path.js';
 
 function servePath(
   backlog: Backlog<Connection>,

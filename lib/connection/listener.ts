@@ -1,9 +1,9 @@
 import Denque from 'denque';
-import { VerbsError } from '../core/errors.js';
+import { VerbsError } from '../base/errors.js';
 import { abortSignal } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
-import { Deferred } from './deferred.js';
-import { DeviceUse } from './devices.js';
+import { Deferred } from '../base/deferred.js';
+import { DeviceUse } from './setup/devices.js';
 import { toOptions } from './arguments.js';
 import { Waiters } from './waiters.js';
 

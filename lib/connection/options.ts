@@ -1,14 +1,14 @@
-import { badArgument, invalid } from '../core/errors.js';
-import type { Gid } from '../core/gid.js';
-import { MAX_MESSAGE_BYTES, ROCE_PORT } from '../core/limits.js';
-import { ACK_TIMEOUT_UNIT_US, FOR_EVER } from '../core/retries.js';
+import { badArgument, invalid } from '../base/errors.js';
+import type { Gid } from '../base/gid.js';
+import { MAX_MESSAGE_BYTES, ROCE_PORT } from '../base/limits.js';
+import { ACK_TIMEOUT_UNIT_US, FOR_EVER } from '../core/rules/retries.js';
 import { abortSignal, fields, gid, integer, size } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import { Device } from '../verbs/device.js';
 import type { Bytes } from '../verbs/work-requests.js';
 import { toPrivateData } from './arguments.js';
 import type { ListenerAddress, NetworkAddress } from './listener.js';
-import { MAX_PRIVATE_DATA_BYTES } from './protocol.js';
+import { MAX_PRIVATE_DATA_BYTES } from './messages/protocol.js';
 
 /** What `connect` and `listen` both take. Give either `path`, or `host` and `port`. */
 export interface ConnectionOptions {

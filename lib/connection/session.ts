@@ -1,20 +1,20 @@
-import type { WorkCompletion } from '../core/completion.js';
-import { type Route, WcOpcode, WcStatus } from '../core/constants.js';
-import { VerbsError } from '../core/errors.js';
+import type { WorkCompletion } from '../base/completion.js';
+import { type Route, WcOpcode, WcStatus } from '../base/constants.js';
+import { VerbsError } from '../base/errors.js';
 import type { Device } from '../verbs/device.js';
-import { Alarm } from './alarm.js';
-import { Deferred } from './deferred.js';
-import { DeviceUse } from './devices.js';
-import { Inbox } from './inbox.js';
-import { KeepAlive } from './keep-alive.js';
-import { Marker } from './operations.js';
+import { Alarm } from '../runtime/alarm.js';
+import { Deferred } from '../base/deferred.js';
+import { DeviceUse } from './setup/devices.js';
+import { Inbox } from './messages/inbox.js';
+import { KeepAlive } from './setup/keep-alive.js';
+import { Marker } from './messages/operations.js';
 import type { Settings } from './options.js';
-import { Outbox } from './outbox.js';
-import { pollOnWork } from './poller.js';
-import { Frame, FRAME_BYTES, readFrame, violation } from './protocol.js';
-import type { Receiver } from './receivers.js';
-import type { Rendezvous } from './rendezvous.js';
-import { Wire, type WrId } from './wire.js';
+import { Outbox } from './messages/outbox.js';
+import { pollOnWork } from '../verbs/poll-on-work.js';
+import { Frame, FRAME_BYTES, readFrame, violation } from './messages/protocol.js';
+import type { Receiver } from './messages/receivers.js';
+import type { Rendezvous } from '../cm/rendezvous.js';
+import { Wire, type WrId } from './messages/wire.js';
 
 /** How long a closing side waits for a peer that has all our messages, or for a caller to receive. */
 const LINGER_US = 2e6;

@@ -1,7 +1,7 @@
 import { Duplex } from 'node:stream';
-import { Marker } from './operations.js';
-import { Frame } from './protocol.js';
-import { MessageReceiver } from './receivers.js';
+import { Marker } from './messages/operations.js';
+import { Frame } from './messages/protocol.js';
+import { MessageReceiver } from './messages/receivers.js';
 import type { Session } from './session.js';
 
 type Callback = (error?: Error | null) => void;

@@ -1,5 +1,5 @@
 import Denque from 'denque';
-import { Deferred } from './deferred.js';
+import { Deferred } from '../base/deferred.js';
 
 /** Callers that wait in line, each until it is served or its signal aborts. */
 export class Waiters<Waiter extends Deferred<any>> extends Denque<Waiter> {

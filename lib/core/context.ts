@@ -1,9 +1,9 @@
-import type { EventType } from './constants.js';
+import type { EventType } from '../base/constants.js';
 import { PortCounters } from './counters.js';
-import type { Gid } from './gid.js';
-import { KeyIssuer } from './keys.js';
-import { MULTICAST_QPN } from './limits.js';
-import type { QueuePair } from './queue-pair.js';
+import type { Gid } from '../base/gid.js';
+import { KeyIssuer } from './memory/keys.js';
+import { MULTICAST_QPN } from '../base/limits.js';
+import type { QueuePair } from './queues/queue-pair.js';
 import type { Runtime } from './runtime.js';
 
 const FIRST_QPN = 2;

@@ -1,5 +1,5 @@
-import { Gid } from './gid.js';
-import { GRH_BYTES } from './limits.js';
+import { Gid } from '../base/gid.js';
+import { GRH_BYTES } from '../base/limits.js';
 import type { Path } from './path.js';
 
 export const UDP_HEADER_BYTES = 8;

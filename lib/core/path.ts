@@ -1,5 +1,5 @@
-import type { Route } from './constants.js';
-import type { Gid } from './gid.js';
+import type { Route } from '../base/constants.js';
+import type { Gid } from '../base/gid.js';
 
 /** Waits for room on a link. */
 export interface Sender {

@@ -1,5 +1,5 @@
 import { channel, type Channel } from 'node:diagnostics_channel';
-import { afterwards } from './aftermath.js';
+import { afterwards } from './after-call.js';
 
 export const postChannel = channel('soft-rdma:post');
 export const completeChannel = channel('soft-rdma:complete');

@@ -1,6 +1,6 @@
-import { afterwards } from '../core/aftermath.js';
-import type { Gid } from '../core/gid.js';
-import { ROCE_PORT } from '../core/limits.js';
+import { afterwards } from '../core/after-call.js';
+import type { Gid } from '../base/gid.js';
+import { ROCE_PORT } from '../base/limits.js';
 import type { Faults } from './options.js';
 import { packetOf, type Frame, type Station, type Wire } from './sim-link.js';
 import { Dice, VirtualRuntime } from './virtual-runtime.js';

@@ -1,4 +1,4 @@
-import type { Mtu } from '../core/constants.js';
+import type { Mtu } from '../base/constants.js';
 import type { Device } from '../verbs/device.js';
 
 /** How a simulated network misbehaves. Each chance is per packet, from 0 to 1, and 0 by default. */

@@ -1,18 +1,18 @@
 import type { Context } from '../core/context.js';
-import { copies } from '../core/copy-queue.js';
-import type { Gid } from '../core/gid.js';
+import { copies } from '../core/memory/copy-queue.js';
+import type { Gid } from '../base/gid.js';
 import { Envelope, ipHeaderBytes, ipPacket, UDP_HEADER_BYTES } from '../core/ip-header.js';
-import { MAX_MTU_BYTES, ROCE_PORT } from '../core/limits.js';
-import { Memory } from '../core/memory.js';
-import { native } from '../core/native.js';
+import { MAX_MTU_BYTES, ROCE_PORT } from '../base/limits.js';
+import { Memory } from '../core/memory/memory.js';
+import { native } from '../base/native.js';
 import type { Path } from '../core/path.js';
-import type { Timer } from '../core/timers.js';
-import { BatchingLink } from '../link/batching-link.js';
-import type { Capture } from '../link/capture.js';
-import type { NetworkLink } from '../link/network.js';
-import { Arrival } from '../packet/arrival.js';
-import { dispatch } from '../packet/dispatch.js';
-import { BTH_BYTES, ICRC_BYTES } from '../packet/opcodes.js';
+import type { Timer } from '../runtime/timers.js';
+import { BatchingLink } from '../links/batching-link.js';
+import type { Capture } from '../links/capture.js';
+import type { NetworkLink } from '../links/network.js';
+import { Arrival } from '../links/format/arrival.js';
+import { dispatch } from '../engines/dispatch.js';
+import { BTH_BYTES, ICRC_BYTES } from '../links/format/opcodes.js';
 
 /** A packet on the simulated wire. */
 export interface Frame {

@@ -1,8 +1,8 @@
 import { isAnyArrayBuffer } from 'node:util/types';
-import { Access } from '../core/constants.js';
-import { badArgument, invalid, type VerbsError } from '../core/errors.js';
-import { Gid } from '../core/gid.js';
-import { parseSize } from '../core/sizes.js';
+import { Access } from '../base/constants.js';
+import { badArgument, invalid, type VerbsError } from '../base/errors.js';
+import { Gid } from '../base/gid.js';
+import { parseSize } from '../base/sizes.js';
 
 /** What a caller has passed as a `T`. */
 export type Unchecked<T> = { readonly [Key in keyof T]?: unknown };

@@ -1,6 +1,6 @@
-import type { EventType, MigState, Mtu, PortState, QpState, QpType, Route } from '../core/constants.js';
+import type { EventType, MigState, Mtu, PortState, QpState, QpType, Route } from '../base/constants.js';
 import type { PortCounters } from '../core/counters.js';
-import type { LIMITS } from '../core/limits.js';
+import type { LIMITS } from '../base/limits.js';
 import type { Cq } from './cq.js';
 import type { Qp } from './qp.js';
 import type { Srq } from './srq.js';

@@ -1,9 +1,9 @@
-import { Access, Mtu, QpState, QpType, type Route } from '../core/constants.js';
-import { invalid, VerbsError } from '../core/errors.js';
-import { MAX_MTU_BYTES } from '../core/limits.js';
-import type { QueuePair } from '../core/queue-pair.js';
-import { FOR_EVER } from '../core/retries.js';
-import { isHostGid } from '../link/host/layout.js';
+import { Access, Mtu, QpState, QpType, type Route } from '../base/constants.js';
+import { invalid, VerbsError } from '../base/errors.js';
+import { MAX_MTU_BYTES } from '../base/limits.js';
+import type { QueuePair } from '../core/queues/queue-pair.js';
+import { FOR_EVER } from '../core/rules/retries.js';
+import { isHostGid } from '../links/shm/layout.js';
 import { fields, gid, integer, object, oneOf, type Unchecked } from './arguments.js';
 import type { Endpoint } from './attributes.js';
 import { ATTR_NAMES, checkChanges, readChanges, type Changes } from './modify-qp.js';

@@ -1,7 +1,7 @@
-import { settle } from '../core/aftermath.js';
-import type { CompletionQueue } from '../core/completion-queue.js';
-import type { WorkCompletion } from '../core/completion.js';
-import { VerbsError } from '../core/errors.js';
+import { settle } from '../core/after-call.js';
+import type { CompletionQueue } from '../core/queues/completion-queue.js';
+import type { WorkCompletion } from '../base/completion.js';
+import { VerbsError } from '../base/errors.js';
 import type { Runtime } from '../core/runtime.js';
 import { abortSignal, fields } from './arguments.js';
 import type { Lifetime } from './lifetime.js';

@@ -1,11 +1,11 @@
 import { EventEmitter } from 'node:events';
 import { inspect, type InspectOptions } from 'node:util';
-import { settle } from '../core/aftermath.js';
-import { Armed, CompletionQueue } from '../core/completion-queue.js';
-import type { WorkCompletion } from '../core/completion.js';
-import { EventType } from '../core/constants.js';
-import { badArgument, invalid } from '../core/errors.js';
-import { LIMITS } from '../core/limits.js';
+import { settle } from '../core/after-call.js';
+import { Armed, CompletionQueue } from '../core/queues/completion-queue.js';
+import type { WorkCompletion } from '../base/completion.js';
+import { EventType } from '../base/constants.js';
+import { badArgument, invalid } from '../base/errors.js';
+import { LIMITS } from '../base/limits.js';
 import type { Runtime } from '../core/runtime.js';
 import { fields, flag, integer } from './arguments.js';
 import { CqWaiters } from './cq-waiters.js';

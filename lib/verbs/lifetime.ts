@@ -1,7 +1,7 @@
 import { inspect, type InspectOptions } from 'node:util';
-import { settle } from '../core/aftermath.js';
-import { badArgument, invalid, VerbsError } from '../core/errors.js';
-import { LIMITS } from '../core/limits.js';
+import { settle } from '../core/after-call.js';
+import { badArgument, invalid, VerbsError } from '../base/errors.js';
+import { LIMITS } from '../base/limits.js';
 import { summary } from './summary.js';
 
 export type Quota = 'max_qp' | 'max_cq' | 'max_pd' | 'max_mr' | 'max_mw' | 'max_ah' | 'max_srq';

@@ -1,11 +1,11 @@
-import { Access } from '../core/constants.js';
-import { invalid, orThrow } from '../core/errors.js';
-import { Right, type Grant } from '../core/grant.js';
-import { native } from '../core/native.js';
-import type { QueuePair } from '../core/queue-pair.js';
-import { Range } from '../core/range.js';
-import { HostEngine } from '../link/host/host-engine.js';
-import { findNeighbour } from '../loopback/neighbours.js';
+import { Access } from '../base/constants.js';
+import { invalid, orThrow } from '../base/errors.js';
+import { Right, type Grant } from '../core/memory/grant.js';
+import { native } from '../base/native.js';
+import type { QueuePair } from '../core/queues/queue-pair.js';
+import { Range } from '../core/memory/range.js';
+import { HostEngine } from '../engines/direct/direct-engine.js';
+import { findNeighbour } from '../engines/loopback/neighbours.js';
 import { address, word } from './arguments.js';
 import type { RemoteMemory } from './work-requests.js';
 

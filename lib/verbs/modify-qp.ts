@@ -1,8 +1,8 @@
-import { MigState, Mtu, QpState, QpType } from '../core/constants.js';
-import { badArgument, invalid } from '../core/errors.js';
-import { LIMITS, MAX_MTU_BYTES } from '../core/limits.js';
+import { MigState, Mtu, QpState, QpType } from '../base/constants.js';
+import { badArgument, invalid } from '../base/errors.js';
+import { LIMITS, MAX_MTU_BYTES } from '../base/limits.js';
 import type { Path } from '../core/path.js';
-import type { QueuePair } from '../core/queue-pair.js';
+import type { QueuePair } from '../core/queues/queue-pair.js';
 import { accessFlags, fields, flag, integer, word } from './arguments.js';
 import { peerIsStuck } from './lifetime.js';
 import { mtuBytes, type Destination, type Port } from './port.js';

@@ -1,7 +1,7 @@
-import { badArgument } from '../core/errors.js';
-import type { Grant } from '../core/grant.js';
-import { withTag, type KeyTable } from '../core/keys.js';
-import { release } from '../core/rebinding.js';
+import { badArgument } from '../base/errors.js';
+import type { Grant } from '../core/memory/grant.js';
+import { withTag, type KeyTable } from '../core/memory/keys.js';
+import { release } from '../core/rules/rebinding.js';
 import { word } from './arguments.js';
 import { peerIsStuck, Resource, type Lifetime } from './lifetime.js';
 import { windowOf } from './mw.js';

@@ -1,8 +1,8 @@
 import type { Context } from '../core/context.js';
-import { invalid } from '../core/errors.js';
-import type { Gid } from '../core/gid.js';
-import type { QueuePair } from '../core/queue-pair.js';
-import { groupAddress, type NetworkLink } from '../link/network.js';
+import { invalid } from '../base/errors.js';
+import type { Gid } from '../base/gid.js';
+import type { QueuePair } from '../core/queues/queue-pair.js';
+import { groupAddress, type NetworkLink } from '../links/network.js';
 import { checkLimit } from './lifetime.js';
 
 /** Which queue pairs are attached to which groups (UD-6). */

@@ -1,6 +1,6 @@
-import { MwType } from '../core/constants.js';
-import { Grant } from '../core/grant.js';
-import { release } from '../core/rebinding.js';
+import { MwType } from '../base/constants.js';
+import { Grant } from '../core/memory/grant.js';
+import { release } from '../core/rules/rebinding.js';
 import { Resource, type Lifetime } from './lifetime.js';
 import type { Pd } from './pd.js';
 

@@ -1,6 +1,6 @@
-import { QpType } from '../core/constants.js';
-import { invalid } from '../core/errors.js';
-import { LIMITS } from '../core/limits.js';
+import { QpType } from '../base/constants.js';
+import { invalid } from '../base/errors.js';
+import { LIMITS } from '../base/limits.js';
 import { fields, flag, integer, oneOf } from './arguments.js';
 import type { QpCap } from './attributes.js';
 import { Cq } from './cq.js';

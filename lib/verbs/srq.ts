@@ -1,14 +1,14 @@
-import { settle } from '../core/aftermath.js';
-import { EventType } from '../core/constants.js';
-import { invalid } from '../core/errors.js';
-import { LIMITS } from '../core/limits.js';
-import { ReceiveQueue } from '../core/receive-queue.js';
-import { ReceiveRing } from '../core/receive-ring.js';
+import { settle } from '../core/after-call.js';
+import { EventType } from '../base/constants.js';
+import { invalid } from '../base/errors.js';
+import { LIMITS } from '../base/limits.js';
+import { ReceiveQueue } from '../core/queues/receive-queue.js';
+import { ReceiveRing } from '../core/queues/receive-ring.js';
 import { fields, integer } from './arguments.js';
 import type { SrqAttr } from './attributes.js';
 import { Resource, type Lifetime } from './lifetime.js';
 import type { Pd } from './pd.js';
-import { ReceivePoster } from './post-recv.js';
+import { ReceivePoster } from './requests/post-recv.js';
 import type { RecvWr } from './work-requests.js';
 
 /** A receive queue that several queue pairs take from. */

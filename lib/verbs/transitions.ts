@@ -1,5 +1,5 @@
-import { QpState, QpType } from '../core/constants.js';
-import { invalid } from '../core/errors.js';
+import { QpState, QpType } from '../base/constants.js';
+import { invalid } from '../base/errors.js';
 import type { QpAttr } from './attributes.js';
 
 export type AttrName = keyof QpAttr;

@@ -1,4 +1,4 @@
-import type { WrOpcode } from '../core/constants.js';
+import type { WrOpcode } from '../base/constants.js';
 import type { Ah } from './ah.js';
 import type { Mr } from './mr.js';
 import type { Mw } from './mw.js';

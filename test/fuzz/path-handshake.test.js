@@ -2,7 +2,7 @@
 import fc from 'fast-check';
 import { connect, open_device } from 'soft-rdma';
 import { onTestFinished, test } from 'vitest';
-import { Channel, ChannelServer } from '../../dist/link/channel.js';
+import { Channel, ChannelServer } from '../../dist/links/channel.js';
 import { bareQp } from '../connection/impostor.js';
 import { listening, socketPath } from '../connection/support.js';
 import { echoAll, expectService, orVerbsError } from './connection-support.js';

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Access, alloc, open_device, QpType, WrOpcode } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
-import { removeNeighbour } from '../../dist/loopback/neighbours.js';
+import { removeNeighbour } from '../../dist/engines/loopback/neighbours.js';
 import { ALL_RIGHTS, Side } from '../host/side.js';
 import { detach } from './spoil.js';
 

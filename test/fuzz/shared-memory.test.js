@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { QpState, QpType, WrOpcode } from 'soft-rdma';
 import { test } from 'vitest';
-import { LAYOUT_VERSION } from '../../dist/link/host/layout.js';
+import { LAYOUT_VERSION } from '../../dist/links/shm/layout.js';
 import { fuzzOptions, fuzzTimeout } from './options.js';
 import { inScene, REGION_BYTES, Ticket } from './scene.js';
 import { requests, TRANSFERS } from './sound-calls.js';

@@ -1,6 +1,6 @@
 // What runs in a peer: see peer.js.
 import { parentPort } from 'node:worker_threads';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { Side } from './side.js';
 
 const { device, routines: url, user, refuseBarrier } = JSON.parse(process.argv[2]);

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { fstatSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { failed, owned, uniqueName } from './net-support.js';
 import { temporaryFolder } from '../support/folder.js';
 
@@ -79,7 +79,7 @@ test('a message that does not fit is an error, and leaks no descriptor', () => {
 
 test('a process that is out of descriptors still gets the message', () => {
   const script = `
-    import { native } from '${new URL('../../dist/core/native.js', import.meta.url).href}';
+    import { native } from '${new URL('../../dist/base/native.js', import.meta.url).href}';
     const [left, right] = native.channelPair();
     const attached = new Int32Array(1);
     const take = () => {

@@ -1,4 +1,4 @@
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 
 export const [COPY, ORDERED, STAGING, FETCH_ADD, COMPARE_SWAP] = [0, 1, 2, 3, 4];
 export const KiB = 1024;

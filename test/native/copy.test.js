@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import {
   allocated,
   COMPARE_SWAP,

@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { promisify } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { owned, uniqueName } from './net-support.js';
 
-const load = `const { native } = await import('${new URL('../../dist/core/native.js', import.meta.url).href}');`;
+const load = `const { native } = await import('${new URL('../../dist/base/native.js', import.meta.url).href}');`;
 const program = (body) => `(async () => { ${load} ${body} })()`;
 const run = async (source) => (await promisify(execFile)(process.execPath, ['-e', source])).stdout.trim();
 const makeReadable = `

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { referenceIcrc, rxePackets } from './net-support.js';
 
 const [noise] = fc.sample(fc.uint8Array({ minLength: 70_000, maxLength: 70_000 }), { seed: 1, numRuns: 1 });

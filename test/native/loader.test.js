@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 
-const loaderUrl = JSON.stringify(new URL('../../dist/core/native.js', import.meta.url));
+const loaderUrl = JSON.stringify(new URL('../../dist/base/native.js', import.meta.url));
 
 function runModule(source, env) {
   const options = { encoding: 'utf8', env: { ...process.env, ...env } };

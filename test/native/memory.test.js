@@ -7,12 +7,12 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Worker } from 'node:worker_threads';
 import { describe, expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { allocated, COPY, KiB, MiB, pinned, queue, ring } from './commands.js';
 
 const { EBADF, EINVAL, EMFILE, ENOENT, ENOMEM } = constants.errno;
 const commandsUrl = JSON.stringify(new URL('commands.js', import.meta.url));
-const nativeUrl = JSON.stringify(new URL('../../dist/core/native.js', import.meta.url));
+const nativeUrl = JSON.stringify(new URL('../../dist/base/native.js', import.meta.url));
 const prelude = `import { native } from ${nativeUrl}; import * as commands from ${commandsUrl};`;
 const moduleUrl = (source) => new URL(`data:text/javascript,${encodeURIComponent(prelude + source)}`);
 

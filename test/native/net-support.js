@@ -3,7 +3,7 @@ import { constants } from 'node:os';
 import { crc32 } from 'node:zlib';
 import ipaddr from 'ipaddr.js';
 import { onTestFinished } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 
 /** Each errno as the addon returns it. */
 export const failed = Object.fromEntries(

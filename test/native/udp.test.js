@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { expectedIcrc, failed, gidOf, owned } from './net-support.js';
 
 function open(address, { port = 0, group = null, offload = true } = {}) {

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
+import { native } from '../../dist/base/native.js';
 import { allocated, createPolicy, KiB, MiB, ORDERED, queue, ring, STAGING } from './commands.js';
 
 const llcBytes = 8 * MiB;

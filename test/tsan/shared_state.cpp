@@ -17,9 +17,9 @@
 #include <utility>
 #include <vector>
 
-#include "native/crc32.h"
-#include "native/second_core.h"
-#include "native/segments.h"
+#include "native/net/crc32.h"
+#include "native/copy/second_core.h"
+#include "native/shm/segments.h"
 
 using namespace soft_rdma;
 

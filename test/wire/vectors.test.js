@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
-import { native } from '../../dist/core/native.js';
-import { Headers } from '../../dist/packet/headers.js';
+import { native } from '../../dist/base/native.js';
+import { Headers } from '../../dist/links/format/headers.js';
 import { decode, encode } from './codec.js';
 
 const { packets } = JSON.parse(readFileSync(new URL('rxe-packets.json', import.meta.url), 'utf8'));

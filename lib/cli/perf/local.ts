@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
-import { packageRoot } from '../../core/package-root.js';
+import { packageRoot } from '../../base/package-root.js';
 import { type DeviceOptions, open_device } from '../../index.js';
 import { Driver } from '../driver.js';
 import { PeerLeft } from '../errors.js';

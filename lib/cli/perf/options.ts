@@ -1,4 +1,4 @@
-import { LIMITS, MAX_MESSAGE_BYTES } from '../../core/limits.js';
+import { LIMITS, MAX_MESSAGE_BYTES } from '../../base/limits.js';
 import { integer, oneOf, parse, seconds, size, type Values } from '../arguments.js';
 import { UsageError } from '../errors.js';
 import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, readMtu } from '../hosts.js';

@@ -1,4 +1,4 @@
-import { LIMITS, MAX_MESSAGE_BYTES } from '../../core/limits.js';
+import { LIMITS, MAX_MESSAGE_BYTES } from '../../base/limits.js';
 import { type Device, type Mtu, type Route, WrOpcode } from '../../index.js';
 import { mtuBytes } from '../../verbs/port.js';
 import { type DriveOptions, Driver } from '../driver.js';

@@ -1,4 +1,4 @@
-import { WrOpcode } from '../../core/constants.js';
+import { WrOpcode } from '../../base/constants.js';
 import type { Mtu } from '../../index.js';
 import type { Laps } from '../loops.js';
 import type { QpTypeName } from '../side.js';

@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "native/copy_queue.h"
+#include "native/copy/copy_queue.h"
 #include "test/fuzz/native/support.h"
 
 using namespace soft_rdma;

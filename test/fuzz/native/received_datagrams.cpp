@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <map>
 
-#include "native/udp_rows.h"
+#include "native/net/udp_rows.h"
 #include "test/fuzz/native/support.h"
 
 using namespace soft_rdma;

@@ -15,7 +15,7 @@ compile() {
 }
 
 rm -f ./*.o
-compile -c "$root"/native/*.cpp
+compile -c "$root"/native/copy/*.cpp "$root"/native/shm/*.cpp "$root"/native/net/*.cpp
 for source in "$root"/test/fuzz/native/*.cpp; do
   target=$(basename "$source" .cpp)
   compile "$source" ./*.o -o "$target"

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "native/udp_rows.h"
+#include "native/net/udp_rows.h"
 #include "test/fuzz/native/support.h"
 
 using namespace soft_rdma;

@@ -1,0 +1,148 @@
+import { invalid, VerbsError } from '../base/errors.js';
+import type { Gid } from '../base/gid.js';
+import { Device } from '../verbs/device.js';
+import { CmConnection } from './cm-connection.js';
+import {
+  type CmBody,
+  CmKind,
+  MANAGEMENT_QKEY,
+  type Received,
+  RejectReason,
+  SMALLEST_MTU,
+} from './cm-messages.js';
+import { ManagementPort, type Peer } from './management-port.js';
+
+/** Takes the requests for one port. */
+export interface CmService {
+  /** Whether there is room for a request. If not, it is ignored, and its sender tries again. */
+  admits(peer: Peer): boolean;
+  onRequest(connection: CmConnection): void;
+}
+
+const FIRST_FREE_PORT = 0xc000;
+const managers = new WeakMap<Device, ConnectionManager>();
+
+function peerKey(peer: Peer, peerId: number): string {
+  return `${peer.gid.toString()} ${peer.udpPort} ${peerId}`;
+}
+
+/** The connection manager of one device: it finds the service or the connection that a message is for. */
+export class ConnectionManager {
+  readonly port: ManagementPort;
+  /** By their index on the device. */
+  readonly gids: readonly Gid[];
+  readonly mtu: number;
+  private readonly services = new Map<number, CmService>();
+  private readonly byId = new Map<number, CmConnection>();
+  /** The connections that a peer began, by the peer's own name for them. */
+  private readonly byPeer = new Map<string, CmConnection>();
+
+  static {
+    Device.onManagementCall = (device, { received, qkey, sourcePort }) => {
+      if (qkey >>> 0 !== MANAGEMENT_QKEY || device.closed) return;
+      let manager: ConnectionManager;
+      try {
+        manager = ConnectionManager.of(device);
+      } catch {
+        // The device is full or off the network. Its caller runs out of time instead.
+        return;
+      }
+      manager.port.deliver(received, sourcePort);
+    };
+  }
+
+  static of(device: Device): ConnectionManager {
+    if (device.address === undefined) throw invalid('the device has no address, so it is not on a network');
+    if (!managers.has(device)) managers.set(device, new ConnectionManager(device));
+    return managers.get(device)!;
+  }
+
+  private constructor(readonly device: Device) {
+    this.gids = [device.context.hostGid, ...device.port.networks.map(({ gid }) => gid)];
+    this.mtu = device.query_port().active_mtu;
+    this.port = new ManagementPort(device, (message, source, udpPort, destination) => {
+      const sgidIndex = this.indexOf(destination);
+      if (sgidIndex !== undefined) this.dispatch(message, { gid: source, udpPort, sgidIndex });
+    });
+  }
+
+  /** The index of one of the device's network addresses. */
+  indexOf(address: Gid): number | undefined {
+    const index = this.gids.findIndex((gid) => gid.equals(address));
+    return index > 0 ? index : undefined;
+  }
+
+  /** A connection that this side will begin. */
+  call(gid: Gid, udpPort: number): CmConnection {
+    const sgidIndex = this.gids.findIndex((own, index) => index > 0 && own.isIpv4 === gid.isIpv4);
+    if (sgidIndex < 0 || gid.isUnspecified || gid.isMulticast) {
+      throw new VerbsError('ENETUNREACH', `cannot connect to ${gid.toAddress()} from ${this.device.address}`);
+    }
+    return new CmConnection(this, { gid, udpPort, sgidIndex });
+  }
+
+  /** Port 0 picks a free one. Returns the port. */
+  listen(port: number, service: CmService): number {
+    if (port === 0) {
+      port = FIRST_FREE_PORT;
+      while (port < 0xffff && this.services.has(port)) port++;
+    }
+    if (this.services.has(port)) {
+      throw new VerbsError('EADDRINUSE', `port ${port} of ${this.device.address} already has a listener`);
+    }
+    this.services.set(port, service);
+    return port;
+  }
+
+  unlisten(port: number): void {
+    this.services.delete(port);
+  }
+
+  /** Returns the connection's id. It is random, so that only the peer can name the connection. */
+  register(connection: CmConnection): number {
+    let id: number;
+    do id = this.device.context.runtime.random32();
+    while (id === 0 || this.byId.has(id));
+    this.byId.set(id, connection);
+    return id;
+  }
+
+  forget(connection: CmConnection): void {
+    this.byId.delete(connection.id);
+    const key = peerKey(connection.peer, connection.peerId);
+    if (this.byPeer.get(key) === connection) this.byPeer.delete(key);
+  }
+
+  private dispatch(message: Received, peer: Peer): void {
+    const begun = message.kind === CmKind.REQ || (message.kind === CmKind.REJ && message.receiverId === 0);
+    const connection = begun
+      ? this.byPeer.get(peerKey(peer, message.senderId))
+      : this.byId.get(message.receiverId);
+    if (connection?.peer.gid.equals(peer.gid)) connection.onMessage(message);
+    else if (message.kind === CmKind.REQ) this.onRequest(message, peer);
+    else if (message.kind === CmKind.REP) this.refuse(message, peer, RejectReason.INVALID_COMM_ID);
+    // Our earlier answer was lost.
+    else if (message.kind === CmKind.DREQ) this.answer(message, peer, { kind: CmKind.DREP });
+  }
+
+  private onRequest(request: Received<CmKind.REQ>, peer: Peer): void {
+    const service = request.port === undefined ? undefined : this.services.get(request.port);
+    if (!service) this.refuse(request, peer, RejectReason.INVALID_SERVICE_ID);
+    else if (!request.reliable) this.refuse(request, peer, RejectReason.INVALID_TRANSPORT);
+    else if (request.mtu < SMALLEST_MTU || request.mtu > this.mtu)
+      this.refuse(request, peer, RejectReason.INVALID_MTU);
+    else if (service.admits(peer)) {
+      const connection = new CmConnection(this, peer, request);
+      this.byPeer.set(peerKey(peer, request.senderId), connection);
+      service.onRequest(connection);
+    }
+  }
+
+  private refuse(message: Received, peer: Peer, reason: number): void {
+    this.answer(message, peer, { kind: CmKind.REJ, reason, rejected: message.kind });
+  }
+
+  private answer({ transaction, senderId, receiverId }: Received, peer: Peer, body: CmBody): void {
+    this.port.send({ ...body, transaction, senderId: receiverId, receiverId: senderId }, peer);
+  }
+}

@@ -1,0 +1,122 @@
+import { Access } from '../../base/constants.js';
+import { copies } from './copy-queue.js';
+import { hex } from '../../base/errors.js';
+import { isGone, NO_MEMORY, type Memory } from './memory.js';
+import type { Range } from './range.js';
+
+/** Bits that a grant holds beside the user's `Access`. */
+export const enum Right {
+  VALID = 0x40,
+  /** Usable as an lkey, which a window is not. */
+  LOCAL = 0x80,
+  GATHER = VALID | LOCAL,
+  SCATTER = GATHER | 1,
+}
+
+export type GrantKind = 'region' | 'fast region' | 'type 1 window' | 'type 2 window';
+
+/** What a key allows. */
+export class Grant {
+  /** As a signed 32-bit number. */
+  key = 0;
+  rights = 0;
+  start = 0.5;
+  length = 0.5;
+  memory: Memory = NO_MEMORY;
+  /** Where `start` lies in the memory. */
+  offset = 0.5;
+  /** The queue pair that bound a type 2 window. */
+  boundBy: object | undefined = undefined;
+  /** The region that a window is bound to. */
+  region: Grant | undefined = undefined;
+  windows: Set<Grant> | undefined = undefined;
+
+  constructor(
+    readonly kind: GrantKind,
+    readonly pd: number,
+  ) {}
+
+  get valid(): boolean {
+    return (this.rights & Right.VALID) !== 0;
+  }
+
+  /** Whether it is one piece of memory that any queue pair may use. */
+  get isPlain(): boolean {
+    return this.boundBy === undefined && this.memory.next === undefined;
+  }
+
+  cover(memory: Memory, offset: number, start: number, length: number, rights: number): void {
+    this.memory = memory;
+    this.offset = offset;
+    this.start = start;
+    this.length = length;
+    this.rights = rights;
+  }
+
+  /** MR-3, and MR-6 for a buffer that is gone. */
+  permits(range: Range, pd: number, rights: number): boolean {
+    const offset = range.addr - this.start;
+    return (
+      this.pd === pd &&
+      (this.rights & rights) === rights &&
+      offset >= 0 &&
+      offset + range.length <= this.length &&
+      this.isAttached()
+    );
+  }
+
+  /** Why `permits` said no. `use` is a noun such as "write". */
+  explain(range: Range, pd: number, rights: number, use: string): string {
+    const subject = `${use} with key ${hex(this.key)}`;
+    const noun = this.kind.endsWith('window') ? 'window' : 'region';
+    const missing = rights & ~this.rights;
+    const offset = range.addr - this.start;
+    if (this.pd !== pd) return `${subject}, whose ${noun} is in another protection domain`;
+    if (missing & Right.VALID)
+      return `${subject}, whose ${noun} is ${noun === 'window' ? 'not bound' : 'free'}`;
+    if (missing & Right.LOCAL) return `${subject}, which is a window's and so no lkey`;
+    if (missing !== 0) return `${subject}, whose ${noun} lacks ${Access[missing]}`;
+    if (!this.isAttached()) return `${subject}, whose buffer has been detached or shrunk`;
+    return `${use} of ${range.length} bytes at offset ${offset} of a ${this.length}-byte ${noun}`;
+  }
+
+  /** Adds `take` bytes of a permitted range, from `skip` on, to the open copy command. */
+  append(range: Range, skip: number, take: number): void {
+    const offset = range.addr - this.start + this.offset + skip;
+    if (this.memory.next === undefined) copies.span(this.memory.slot, offset, take);
+    else this.appendChained(offset, take);
+  }
+
+  /** Whether a permitted range is 8 aligned, adjoining bytes of host memory (AT-1). */
+  isAtomicTarget(range: Range): boolean {
+    let offset = range.addr - this.start + this.offset;
+    let { memory } = this;
+    for (; memory.next !== undefined && offset >= memory.length; memory = memory.next)
+      offset -= memory.length;
+    return ((memory.pageOffset + offset) & 7) === 0 && offset + 8 <= memory.length;
+  }
+
+  private appendChained(start: number, length: number): void {
+    let offset = start;
+    let left = length;
+    for (let memory: Memory | undefined = this.memory; memory && left > 0; memory = memory.next) {
+      const part = Math.min(left, memory.length - offset);
+      if (part > 0) {
+        copies.span(memory.slot, offset, part);
+        left -= part;
+      }
+      offset = Math.max(0, offset - memory.length);
+    }
+  }
+
+  private isAttached(): boolean {
+    const { memory } = this;
+    return !isGone(memory.witness) && (memory.next === undefined || isChainAttached(memory.next));
+  }
+}
+
+function isChainAttached(first: Memory): boolean {
+  for (let memory: Memory | undefined = first; memory !== undefined; memory = memory.next)
+    if (isGone(memory.witness)) return false;
+  return true;
+}

@@ -1,0 +1,351 @@
+import { Row, type Burst } from './burst.js';
+import type { WorkCompletion } from '../../base/completion.js';
+import { WcFlags, WcOpcode, WcStatus } from '../../base/constants.js';
+import { rows as sharedRows } from '../memory/copy-queue.js';
+import { bufferOrThrow, VerbsError } from '../../base/errors.js';
+import { native } from '../../base/native.js';
+import { slotsFor } from './receive-ring.js';
+import { pollChannel, trace } from '../trace.js';
+
+/** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
+export class Slots {
+  used = 0;
+  /** Finished without a completion: the next completion frees their slots too. */
+  unsignaled = 0;
+  constructor(public capacity: number) {}
+}
+
+export const enum Armed {
+  NO,
+  SOLICITED,
+  ANY,
+}
+
+/** A completion's first word: status | opcode << 8 | wc_flags << 16, and this bit. */
+export const enum Summary {
+  OPCODE_SHIFT = 8,
+  FLAGS_SHIFT = 16,
+  SOLICITED = 1 << 24,
+  /** A failure, or any flag. */
+  UNUSUAL = 0xff00ff,
+}
+
+/**
+ * An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. Completions that
+ * differ only in their id form a run, of which only the last has its entry and its owner filled in.
+ */
+const enum Word {
+  SUMMARY,
+  BYTE_LEN,
+  QP_NUM,
+  FREES,
+  IMMEDIATE,
+  SRC_QP,
+  SRC_PORT,
+  /** In the first entry of a run, its length. */
+  RUN,
+  SHIFT = 3,
+}
+
+/** Stands in for the id of a failed request. */
+export class Explained {
+  constructor(
+    readonly id: unknown,
+    readonly reason: string,
+  ) {}
+}
+
+const rows = sharedRows;
+const NO_SLOTS = new Slots(0);
+const { GRH, WITH_IMM, WITH_INV } = WcFlags;
+
+function alignedWords(entries: number): Int32Array {
+  const buffer = bufferOrThrow(entries * 32 + 64, 'a completion queue');
+  return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
+}
+
+function readUnusual(
+  wc: WorkCompletion<unknown>,
+  id: unknown,
+  summary: number,
+  words: Int32Array,
+  at: number,
+): void {
+  const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
+  const immediate = words[at + Word.IMMEDIATE] >>> 0;
+  wc.wc_flags = flags;
+  if (flags & WITH_IMM) wc.imm_data = immediate;
+  if (flags & WITH_INV) wc.invalidated_rkey = immediate;
+  if (flags & GRH) {
+    wc.src_qp = words[at + Word.SRC_QP];
+    wc.src_port = words[at + Word.SRC_PORT];
+  }
+  if (id instanceof Explained) {
+    wc.wr_id = id.id;
+    wc.reason = id.reason;
+  }
+}
+
+function tracePolled(completions: WorkCompletion<unknown>[]): void {
+  for (const wc of completions) trace(pollChannel, { wc: { ...wc } });
+}
+
+function blankCompletion(): WorkCompletion<unknown> {
+  return {
+    wr_id: undefined,
+    status: WcStatus.SUCCESS,
+    opcode: WcOpcode.SEND,
+    byte_len: 0,
+    qp_num: 0,
+    wc_flags: 0,
+    imm_data: 0,
+    invalidated_rkey: 0,
+    src_qp: 0,
+    src_port: 0,
+    reason: undefined,
+  };
+}
+
+interface Claimable {
+  readonly slots: Slots;
+  claim(): unknown;
+}
+
+export interface CompletionListener {
+  /** The armed condition was met (CQ-4). */
+  notify(): void;
+  overrun(): void;
+}
+
+export class CompletionQueue {
+  private words: Int32Array = new Int32Array(0);
+  private ids: unknown[] = [];
+  private owners: Slots[] = [];
+  private mask = 0;
+  private head = 0;
+  private tail = 0;
+  /** Where the run ends that `head` last entered. */
+  private runEnd = 0;
+  /** `capacity`, or -1 after an overrun so that nothing more fits. */
+  private room = 0;
+  capacity = 0;
+  armed = Armed.NO;
+  /** Queue pairs on the network that complete here. */
+  networkUsers = 0;
+  /** Called inside the engine when the queue stops being empty, so it may only schedule. */
+  onWork: (() => void) | undefined = undefined;
+
+  constructor(
+    capacity: number,
+    private readonly listener: CompletionListener,
+  ) {
+    this.resize(capacity);
+  }
+
+  get count(): number {
+    return (this.tail - this.head) | 0;
+  }
+
+  /** How many more completions fit. */
+  get free(): number {
+    return this.room - this.count;
+  }
+
+  get hasOverrun(): boolean {
+    return this.room < 0;
+  }
+
+  /** False if the completion was lost to an overrun (CQ-2). */
+  push(id: unknown, summary: number, byteLen: number, qpNum: number, owner: Slots, frees: number): boolean {
+    if (this.count >= this.room) return this.overrun(owner, frees);
+    this.ids[this.tail & this.mask] = id;
+    this.pushRun(1, summary, byteLen, qpNum, owner, frees);
+    return true;
+  }
+
+  /** Adds what only some receives have to the completion just pushed. */
+  annotate(immediate: number, srcQp: number, srcPort: number): void {
+    const at = ((this.tail - 1) & this.mask) << Word.SHIFT;
+    this.words[at + Word.IMMEDIATE] = immediate;
+    this.words[at + Word.SRC_QP] = srcQp;
+    this.words[at + Word.SRC_PORT] = srcPort;
+  }
+
+  /** Adds the successful completions of a burst's first rows. There is room for them. */
+  pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+    const { ids, mask, tail } = this;
+    const { ids: rowIds } = burst;
+    if (burst.sameBytes === 0 || !burst.allSignaled || owner.unsignaled !== 0) {
+      this.pushEachRow(burst, count, summary, qpNum, owner);
+      return;
+    }
+    for (let row = 0; row < count; row++) {
+      ids[(tail + row) & mask] = rowIds[row];
+      rowIds[row] = undefined;
+    }
+    this.pushRun(count, summary, burst.sameBytes, qpNum, owner, 1);
+  }
+
+  /** Adds the completions of a queue's oldest receives, which are all alike. There is room for them. */
+  pushReceives(from: Claimable, count: number, summary: number, byteLen: number, qpNum: number): void {
+    const { ids, mask, tail } = this;
+    for (let index = 0; index < count; index++) ids[(tail + index) & mask] = from.claim();
+    this.pushRun(count, summary, byteLen, qpNum, from.slots, 1);
+  }
+
+  /** Moves the oldest completions into `array`, from index 0 on, reusing the objects that it holds. */
+  popInto(array: WorkCompletion<unknown>[], max: number): number {
+    const { words, ids, owners, mask } = this;
+    const most = Math.min(max, this.count) | 0;
+    let { head } = this;
+    let filled = 0;
+    let first: unknown;
+    try {
+      runs: while (filled < most) {
+        if (((head - this.runEnd) | 0) >= 0)
+          this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
+        const last = (this.runEnd - 1) & mask;
+        const at = last << Word.SHIFT;
+        const frees = words[at | Word.FREES];
+        const qpNum = words[at | Word.QP_NUM];
+        const byteLen = words[at | Word.BYTE_LEN] >>> 0;
+        const summary = words[at];
+        const owner = owners[last];
+        for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
+          const id = ids[head & mask];
+          let wc = filled < array.length ? array[filled] : undefined;
+          // `Array(n).fill({})` holds one object n times.
+          if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
+          if (filled === 0) first = wc;
+          wc.wr_id = id;
+          /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
+          wc.status = summary & 0xff;
+          wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+          /* oxlint-enable typescript/no-unsafe-enum-assignment */
+          wc.byte_len = byteLen;
+          wc.qp_num = qpNum;
+          wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+          wc.reason = undefined;
+          if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
+          // The array and its objects are the user's, and a setter may have polled, resized or closed something.
+          if (this.head !== head || this.words !== words) break runs;
+          owner.used -= frees;
+          ids[head & mask] = undefined;
+          this.head = head = (head + 1) | 0;
+        }
+      }
+    } catch (cause) {
+      // What has been taken must be returned.
+      if (filled === 0)
+        throw new VerbsError('EINVAL', 'array, or an object in it, cannot be written to', { cause });
+    }
+    if (pollChannel.hasSubscribers) tracePolled(array.slice(0, filled));
+    return filled;
+  }
+
+  /** CQ-3 */
+  resize(capacity: number): void {
+    const size = slotsFor(capacity);
+    this.splitRuns();
+    const { words, ids, owners, mask } = this;
+    this.words = alignedWords(size);
+    this.ids = Array.from<unknown>({ length: size });
+    this.owners = this.ids.map(() => NO_SLOTS);
+    this.mask = size - 1;
+    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
+      this.put(index, words, ids, owners, index & mask);
+    }
+    this.capacity = capacity;
+    if (!this.hasOverrun) this.room = capacity;
+  }
+
+  /** Removes one queue pair's completions and keeps the others in order (QP-5). */
+  purge(qpNum: number): void {
+    this.splitRuns();
+    const { words, ids, owners, mask } = this;
+    let kept = this.tail;
+    for (let index = this.tail; index !== this.head;) {
+      index = (index - 1) | 0;
+      const at = (index & mask) << Word.SHIFT;
+      if (words[at + Word.QP_NUM] === qpNum) owners[index & mask].used -= words[at + Word.FREES];
+      else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
+    }
+    for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
+  }
+
+  /** The ids are in place. */
+  private pushRun(
+    length: number,
+    summary: number,
+    byteLen: number,
+    qpNum: number,
+    owner: Slots,
+    frees: number,
+  ): void {
+    const { words, tail, mask, count: held } = this;
+    const last = (tail + length - 1) & mask;
+    const at = last << Word.SHIFT;
+    // Without `| 0`, V8 takes each of these through a double.
+    words[((tail & mask) << Word.SHIFT) | Word.RUN] = length | 0;
+    words[at | Word.FREES] = frees | 0;
+    words[at | Word.QP_NUM] = qpNum | 0;
+    words[at | Word.BYTE_LEN] = byteLen | 0;
+    words[at] = summary | 0;
+    this.owners[last] = owner;
+    this.tail = (tail + length) | 0;
+    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
+  }
+
+  private pushEachRow({ ids }: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+    for (let row = 0; row < count; row++) {
+      const at = row << Row.SHIFT;
+      if (rows[at + Row.SIGNALED] === 0) owner.unsignaled++;
+      else {
+        this.push(ids[row], summary, rows[at + Row.BYTES], qpNum, owner, owner.unsignaled + 1);
+        owner.unsignaled = 0;
+      }
+      ids[row] = undefined;
+    }
+  }
+
+  /** Gives every completion an entry of its own, so that it can be moved. */
+  private splitRuns(): void {
+    const { words, owners, mask } = this;
+    let end = this.runEnd;
+    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
+      const at = (index & mask) << Word.SHIFT;
+      if (((index - end) | 0) >= 0) end = (index + words[at | Word.RUN]) | 0;
+      const last = (end - 1) & mask;
+      words.copyWithin(at, last << Word.SHIFT, (last + 1) << Word.SHIFT);
+      words[at | Word.RUN] = 1;
+      owners[index & mask] = owners[last];
+    }
+    this.runEnd = this.head;
+  }
+
+  private put(index: number, words: Int32Array, ids: unknown[], owners: Slots[], from: number): void {
+    const slot = index & this.mask;
+    this.words.set(words.subarray(from << Word.SHIFT, (from + 1) << Word.SHIFT), slot << Word.SHIFT);
+    this.ids[slot] = ids[from];
+    this.owners[slot] = owners[from];
+  }
+
+  /** CQ-4, CQ-5. The queue held `held` completions before. */
+  private announce(summary: number, held: number): void {
+    const { armed } = this;
+    if (armed === Armed.ANY || (armed === Armed.SOLICITED && (summary & (Summary.SOLICITED | 0xff)) !== 0)) {
+      this.armed = Armed.NO;
+      this.listener.notify();
+    }
+    if (held === 0) this.onWork?.();
+  }
+
+  private overrun(owner: Slots, frees: number): false {
+    owner.used -= frees;
+    if (!this.hasOverrun) {
+      this.room = -1;
+      this.listener.overrun();
+    }
+    return false;
+  }
+}

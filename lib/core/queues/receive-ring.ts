@@ -1,0 +1,168 @@
+import { Row, type Burst } from './burst.js';
+import { rows as sharedRows } from '../memory/copy-queue.js';
+import { bufferOrThrow } from '../../base/errors.js';
+import type { Range, RangeList } from '../memory/range.js';
+import { loadAcquire, storeRelease } from '../../base/shared-words.js';
+
+/** Word offsets. Each writer has a pair of cache lines to itself; the first pair is the link's. */
+const enum RingWord {
+  /** Written by the owner. */
+  POSTED = 32,
+  /** Written by whoever carries out requests: the owner, or a direct peer. */
+  TAKEN = 64,
+  EXPECTED_PSN = 65,
+  ENTRIES = 96,
+}
+
+const rows = sharedRows;
+const REACH: number = Row.REACH;
+
+/** The power of two that holds this many. */
+export function slotsFor(depth: number): number {
+  return depth <= 1 ? 1 : 1 << (32 - Math.clz32(depth - 1));
+}
+
+/**
+ * Posted receives in flat memory, which a peer on this host can read. An entry is 16 bytes: f64 address, u32
+ * length, i32 key. The first entries of all receives lie together, then all second ones, and so on, so that
+ * four plain receives share a cache line. An entry that has a successor stores its address as -1 - address.
+ */
+export class ReceiveRing {
+  readonly words: Int32Array;
+  private readonly addresses: Float64Array;
+  readonly slots: number;
+  /** Saves a look at the owner's cache line while receives are known to be there. */
+  private knownPosted: number;
+
+  static bytesFor(depth: number, maxSge: number): number {
+    return RingWord.ENTRIES * 4 + slotsFor(depth) * Math.max(maxSge, 1) * 16;
+  }
+
+  constructor(
+    readonly depth: number,
+    readonly maxSge: number,
+    readonly buffer = bufferOrThrow(ReceiveRing.bytesFor(depth, maxSge), 'a receive queue'),
+  ) {
+    this.words = new Int32Array(buffer);
+    this.addresses = new Float64Array(buffer);
+    this.slots = slotsFor(depth);
+    this.knownPosted = this.words[RingWord.TAKEN];
+  }
+
+  get expectedPsn(): number {
+    return this.words[RingWord.EXPECTED_PSN];
+  }
+
+  set expectedPsn(psn: number) {
+    this.words[RingWord.EXPECTED_PSN] = psn & 0xffffff;
+  }
+
+  write(index: number, list: RangeList): void {
+    const at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
+    const { first } = list;
+    if (list.count === 1) this.writeEntry(at, first.addr, first.length, first.key);
+    else this.writeChain(at, list);
+  }
+
+  publish(posted: number): void {
+    storeRelease(this.words, RingWord.POSTED, posted);
+  }
+
+  read(index: number, into: RangeList): void {
+    const { words, addresses } = this;
+    let at = RingWord.ENTRIES + ((index & (this.slots - 1)) << 2);
+    let count = 0;
+    let bytes = 0;
+    for (let range: Range = into.first; ; range = range.extend(), at += this.slots << 2) {
+      const address = Math.floor(addresses[at >> 1]); // a peer may have written anything
+      const length = words[at + 2] >>> 0;
+      if (length === 0) break;
+      range.addr = address < 0 ? -1 - address : address;
+      range.length = length;
+      range.key = words[at + 3];
+      bytes += length;
+      if (++count >= this.maxSge || address >= 0) break;
+    }
+    into.count = count;
+    into.bytes = bytes;
+  }
+
+  /** Reads the oldest receive without taking it. False if there is none. */
+  peek(into: RangeList): boolean {
+    if (this.available(1) <= 0) return false;
+    this.read(this.words[RingWord.TAKEN], into);
+    return true;
+  }
+
+  /**
+   * Pairs the first rows of a burst of sends with the oldest receives, for as long as those are single entries
+   * under one key that are long enough. Sets the burst's remote range to enclose them, and returns how many.
+   */
+  meet(burst: Burst): number {
+    const { words, addresses } = this;
+    const mask = this.slots - 1;
+    const taken = words[RingWord.TAKEN];
+    const most = this.available(burst.count);
+    const first = RingWord.ENTRIES + ((taken & mask) << 2);
+    const key = words[first + 3];
+    const base = Math.floor(addresses[first >> 1]);
+    let start = 0;
+    let end = 0;
+    let count = 0;
+    for (; count < most; count++) {
+      const at = RingWord.ENTRIES + (((taken + count) & mask) << 2);
+      const address = addresses[at >> 1];
+      const length = words[at + 2];
+      const row = count << Row.SHIFT;
+      const offset = (address - base) | 0;
+      if (words[at + 3] !== key || base + offset !== address || length < rows[row + Row.BYTES]) break;
+      if (offset < start || offset > end - length) {
+        if (address < 0 || offset < -REACH || offset > REACH - length) break;
+        start = Math.min(start, offset);
+        end = Math.max(end, offset + length);
+      }
+      rows[row + Row.REMOTE] = offset;
+    }
+    const { remote } = burst;
+    burst.remoteOrigin = start;
+    remote.key = key;
+    remote.addr = base + start;
+    remote.length = end - start;
+    return count;
+  }
+
+  /** Takes the oldest receives. */
+  take(count: number): void {
+    this.words[RingWord.TAKEN] += count;
+  }
+
+  /** Empties the ring, to go on at `index`. */
+  restart(index: number): void {
+    this.words[RingWord.TAKEN] = this.words[RingWord.POSTED] = this.knownPosted = index;
+  }
+
+  private writeEntry(at: number, address: number, length: number, key: number): void {
+    const { words } = this;
+    words[at + 3] = key | 0;
+    words[at + 2] = length | 0;
+    this.addresses[at >> 1] = address;
+  }
+
+  private writeChain(start: number, list: RangeList): void {
+    let range = list.first;
+    let at = start;
+    for (let left = list.count; left > 1; left--, range = range.extend(), at += this.slots << 2)
+      this.writeEntry(at, -1 - range.addr, range.length, range.key);
+    this.writeEntry(at, range.addr, list.count === 0 ? 0 : range.length, range.key);
+  }
+
+  /** How many receives there are, up to `wanted`. */
+  available(wanted: number): number {
+    const taken = this.words[RingWord.TAKEN];
+    const known = (this.knownPosted - taken) | 0;
+    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
+    if (known >= wanted && known <= this.slots) return wanted;
+    this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+    return Math.min(wanted, (this.knownPosted - taken) | 0);
+  }
+}

@@ -1,0 +1,68 @@
+import { Access, QpType, WcFlags, WcOpcode, WrOpcode } from '../../base/constants.js';
+
+/** How an operation moves bytes. */
+export const enum Motion {
+  SEND,
+  WRITE,
+  READ,
+  ATOMIC,
+  /** Changes a key, and sends nothing. */
+  LOCAL,
+}
+
+/** One row of the opcode table (OP-1 to OP-7). */
+export class Operation {
+  readonly name: string;
+  /** Bit `1 << type` for each queue pair type that has it. */
+  readonly types: number;
+  /** The `Access` bit that the responder must grant. */
+  readonly right: number;
+  readonly usesReceive: boolean;
+  /** The receiver's completion. */
+  readonly receiveOpcode: WcOpcode;
+  /** What `reason` calls it. */
+  readonly noun: string;
+
+  constructor(
+    readonly opcode: WrOpcode,
+    readonly motion: Motion,
+    types: QpType[],
+    readonly wcOpcode: WcOpcode,
+    /** `WITH_IMM` or `WITH_INV`, if the last packet carries such a word. */
+    readonly wcFlags: number = 0,
+  ) {
+    this.name = WrOpcode[opcode];
+    this.types = types.reduce((bits: number, type) => bits | (1 << type), 0);
+    this.right = [0, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC, 0][motion];
+    this.noun = ['send', 'write', 'read', 'atomic', 'local request'][motion];
+    this.usesReceive = motion === Motion.SEND || wcFlags !== 0;
+    this.receiveOpcode = motion === Motion.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
+  }
+}
+
+const { RC, UC, UD } = QpType;
+
+const ROWS = [
+  new Operation(WrOpcode.SEND, Motion.SEND, [RC, UC, UD], WcOpcode.SEND),
+  new Operation(WrOpcode.SEND_WITH_IMM, Motion.SEND, [RC, UC, UD], WcOpcode.SEND, WcFlags.WITH_IMM),
+  new Operation(WrOpcode.SEND_WITH_INV, Motion.SEND, [RC], WcOpcode.SEND, WcFlags.WITH_INV),
+  new Operation(WrOpcode.RDMA_WRITE, Motion.WRITE, [RC, UC], WcOpcode.RDMA_WRITE),
+  new Operation(WrOpcode.RDMA_WRITE_WITH_IMM, Motion.WRITE, [RC, UC], WcOpcode.RDMA_WRITE, WcFlags.WITH_IMM),
+  new Operation(WrOpcode.RDMA_READ, Motion.READ, [RC], WcOpcode.RDMA_READ),
+  new Operation(WrOpcode.ATOMIC_CMP_AND_SWP, Motion.ATOMIC, [RC], WcOpcode.COMP_SWAP),
+  new Operation(WrOpcode.ATOMIC_FETCH_AND_ADD, Motion.ATOMIC, [RC], WcOpcode.FETCH_ADD),
+  new Operation(WrOpcode.LOCAL_INV, Motion.LOCAL, [RC, UC], WcOpcode.LOCAL_INV),
+  new Operation(WrOpcode.BIND_MW, Motion.LOCAL, [RC, UC], WcOpcode.BIND_MW),
+  new Operation(WrOpcode.REG_MR, Motion.LOCAL, [RC, UC], WcOpcode.REG_MR),
+];
+
+/** By `WrOpcode`. */
+export const OPERATIONS = Array.from({ length: WrOpcode.REG_MR + 1 }, (_, opcode: WrOpcode) =>
+  ROWS.find((row) => row.opcode === opcode),
+);
+
+export function operation(opcode: WrOpcode): Operation {
+  const row = OPERATIONS[opcode];
+  if (row === undefined) throw new RangeError(`no opcode ${opcode}`);
+  return row;
+}

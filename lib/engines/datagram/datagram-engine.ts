@@ -1,0 +1,92 @@
+import { WcStatus } from '../../base/constants.js';
+import { copies } from '../../core/memory/copy-queue.js';
+import { Failure } from '../../core/rules/failure.js';
+import { MAX_MTU_BYTES } from '../../base/limits.js';
+import type { Link, Path, Sender } from '../../core/path.js';
+import type { Engine, QueuePair } from '../../core/queues/queue-pair.js';
+import { checkRequest, gather } from '../../core/rules/requester.js';
+import type { SendRequest } from '../../core/queues/send-queue.js';
+import { LoopbackDatagram } from './loopback-datagram.js';
+import { MAX_HEADER_BYTES } from '../packet/emit.js';
+import { sendDatagram } from './send-datagram.js';
+
+/** UD, where each request names its own route. */
+export class DatagramEngine implements Engine, Sender {
+  private readonly loopback: LoopbackDatagram;
+  /** The link that holds packets of this pass. */
+  private filling: Link | undefined = undefined;
+
+  constructor(
+    private readonly qp: QueuePair,
+    /** The links that a multicast on this host goes over. */
+    private readonly hostLinks: () => Iterable<Link>,
+  ) {
+    this.loopback = new LoopbackDatagram(qp);
+  }
+
+  run(): void {
+    const { qp } = this;
+    const { sq } = qp;
+    copies.usePolicy(qp.context.copyPolicy);
+    while (qp.mayProceed) {
+      const request = sq.at(sq.next);
+      const { path } = request;
+      const failure = checkRequest(qp, request) ?? (path && this.check(request, path));
+      if (failure !== undefined) qp.failSend(failure.status, failure.reason);
+      else if (path === undefined || !this.send(request, path)) break;
+      else {
+        qp.sendPsn = (qp.sendPsn + 1) | 0;
+        qp.completeSend();
+      }
+    }
+    copies.flush();
+    this.switchTo(undefined);
+  }
+
+  resume(): void {
+    this.run();
+  }
+
+  halt(): void {}
+
+  close(): void {}
+
+  /** U-1 */
+  private check(request: SendRequest, path: Path): Failure | undefined {
+    const { qp } = this;
+    const { bytes } = request.local;
+    const mtuBytes = path.link?.mtuBytes ?? MAX_MTU_BYTES;
+    if (request.pathPd !== qp.pd) {
+      return new Failure(WcStatus.LOC_QP_OP_ERR, 'the address handle is in another protection domain');
+    }
+    if (bytes > mtuBytes)
+      return new Failure(WcStatus.LOC_LEN_ERR, `UD send of ${bytes} bytes; the MTU is ${mtuBytes}`);
+    return gather(qp, request, 0, 0);
+  }
+
+  /** False if it has to wait for room. */
+  private send(request: SendRequest, path: Path): boolean {
+    if (path.link !== undefined) {
+      if (this.tryLink(request, path.link, path)) return true;
+      path.link.waitForRoom(this);
+      return false;
+    }
+    this.loopback.send(request, path);
+    // A member that has no room misses the message, rather than holding up the others.
+    if (path.dgid.isMulticast) for (const link of this.hostLinks()) this.tryLink(request, link, path);
+    return true;
+  }
+
+  private tryLink(request: SendRequest, link: Link, path: Path): boolean {
+    if (link.closed) return true;
+    this.switchTo(link);
+    if (!link.hasRoom(MAX_HEADER_BYTES + request.local.bytes)) return false;
+    sendDatagram(this.qp, request, link, path);
+    return true;
+  }
+
+  private switchTo(link: Link | undefined): void {
+    if (link !== this.filling) this.filling?.send(true);
+    this.filling = link;
+  }
+}

@@ -1,0 +1,99 @@
+import { afterwards } from '../../core/after-call.js';
+import { orThrow } from '../../base/errors.js';
+import { pin } from '../../core/memory/memory.js';
+import { native } from '../../base/native.js';
+import type { Exposure, QueuePair } from '../../core/queues/queue-pair.js';
+import { ReceiveRing } from '../../core/queues/receive-ring.js';
+import { receivesIn } from '../../core/rules/responder.js';
+import { reactor } from '../../runtime/reactor.js';
+import { PATIENCE_US, type HostLink } from '../../links/shm/host-link.js';
+import { Message } from '../../links/shm/layout.js';
+import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
+
+const STUCK_PEER_RETRY_US = 10_000;
+
+/** Shared memory for a queue pair's receive ring. Made first, since it is the one step that can fail. */
+export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
+  const bytes = ReceiveRing.bytesFor(ring.depth, ring.maxSge);
+  return new ReceiveRing(
+    ring.depth,
+    ring.maxSge,
+    orThrow(native.alloc(bytes, false), 'share a receive queue'),
+  );
+}
+
+/** Lets the peer at the other end of a link fill a queue pair's receives and reach its domain's memory. */
+export class HostExposure implements Exposure {
+  private readonly retry = reactor.timer(() => this.finishWithdrawal());
+  private afterWithdrawal: (() => void) | undefined = undefined;
+  /** Kept for the way back, which must not fail for lack of memory. */
+  private readonly privateRing: ReceiveRing;
+
+  constructor(
+    private readonly qp: QueuePair,
+    private readonly link: HostLink,
+    private readonly ring: ReceiveRing,
+  ) {
+    const { slot, segment, segmentOffset } = pin(new Uint8Array(ring.buffer), true);
+    native.unpin(slot);
+    this.privateRing = qp.ownRq.ring;
+    qp.ownRq.moveTo(ring);
+    qp.domain.admit(link);
+    this.refresh();
+    const hasSrq = Number(qp.rq !== qp.ownRq);
+    link.outbox.offerSegment(segment);
+    link.outbox.send([
+      Message.QUEUE_PAIR,
+      qp.qpn,
+      qp.type,
+      qp.pd,
+      hasSrq,
+      segment,
+      segmentOffset,
+      ring.depth,
+      ring.maxSge,
+      qp.peerQpn,
+    ]);
+  }
+
+  refresh(): void {
+    showState(this.ring.words, this.qp, receivesIn(this.qp.state));
+  }
+
+  suspend(): boolean {
+    return this.shutOut(PATIENCE_US);
+  }
+
+  withdraw(then: () => void): void {
+    this.afterWithdrawal = then;
+    // ERR is shown later, behind the NAK that explains it: a peer that saw it first would time out.
+    showOpen(this.ring.words, false);
+    // We may be in the middle of reading the ring, with records for this queue pair still to come.
+    afterwards(() => this.finishWithdrawal());
+  }
+
+  /** The peer is out, or dead. It keeps its view of the last state, so that it can say why it gets no answer. */
+  close(): void {
+    const { qp, link } = this;
+    if (qp.exposure !== this) return;
+    qp.exposure = undefined;
+    this.retry.stop();
+    for (const grant of qp.domain.dismiss(link)) link.hide(grant);
+    // Rebuilt from our own count: a peer that died may have taken a receive and never told us.
+    qp.ownRq.moveTo(this.privateRing);
+    this.afterWithdrawal?.();
+  }
+
+  private shutOut(patienceUs: number): boolean {
+    showState(this.ring.words, this.qp, false);
+    if (!this.link.awaitQuiet(patienceUs)) return false;
+    this.link.merge();
+    return true;
+  }
+
+  private finishWithdrawal(): void {
+    if (this.qp.exposure !== this) return;
+    if (this.shutOut(0)) this.close();
+    else this.retry.start(STUCK_PEER_RETRY_US);
+  }
+}

@@ -1,0 +1,254 @@
+import { WcStatus } from '../../base/constants.js';
+import { copies, CopyOp } from '../../core/memory/copy-queue.js';
+import { hex } from '../../base/errors.js';
+import { Motion } from '../../core/rules/operations.js';
+import type { QueuePair } from '../../core/queues/queue-pair.js';
+import { scatter } from '../../core/rules/requester.js';
+import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
+import type { SendRequest } from '../../core/queues/send-queue.js';
+import type { Timer } from '../../runtime/timers.js';
+import { creditsOf, FATAL_NAKS, psnDistance, Syndrome } from './aeth.js';
+import type { Arrival } from '../../links/format/arrival.js';
+import { RoundTrip } from './congestion.js';
+import type { Flight } from './flight.js';
+import { ACKNOWLEDGE, Has } from '../../links/format/opcodes.js';
+import { appendScratch, reserveScratch, scratchWords } from './scratch.js';
+
+export interface CompleterHost {
+  run(): void;
+  /** Whether a silent peer is known to be only busy (LB-2). */
+  peerIsBusy(): boolean;
+  explainSilence(): string;
+}
+
+/** Acts on an RC requester's answers, and on their absence. */
+export class Completer {
+  readonly retries: Retries;
+  private readonly timer: Timer;
+  private readonly roundTrip = new RoundTrip();
+  /** When the ACK timeout runs out. The timer may be set earlier, for a resend that costs no retry. */
+  private deadlineUs = 0.5;
+  /** An implied NAK has been acted on, and nothing has been answered since (PK-6). */
+  private inGap = false;
+  /** The oldest packet is known to be lost, rather than only overdue. */
+  private missed = false;
+  /** There has been progress since the timer was set. */
+  private progressed = false;
+
+  constructor(
+    private readonly qp: QueuePair,
+    private readonly flight: Flight,
+    private readonly host: CompleterHost,
+  ) {
+    this.retries = new Retries(qp);
+    this.timer = qp.context.runtime.timer(() => this.onTimer());
+  }
+
+  halt(): void {
+    this.timer.stop();
+  }
+
+  /** Whether an answer to the packet at the cursor could only be to its next sending, and so can be timed. */
+  get canTime(): boolean {
+    const { cursor, horizon, answered } = this.flight;
+    return cursor === horizon || (this.missed && cursor === answered);
+  }
+
+  /** Sets the timer for what is in flight now (RT-1). `fresh` says that `psn` has just been sent and can be timed. */
+  watch(fresh: boolean, psn = 0): void {
+    const { qp, flight, roundTrip, timer } = this;
+    if (flight.paused) return;
+    const restart = this.progressed || !timer.running;
+    const timing = fresh && roundTrip.wantsSample;
+    if (!restart && !timing) return;
+    const nowUs = qp.context.runtime.nowUs();
+    if (this.progressed) roundTrip.onAnswered(flight.answered, nowUs);
+    if (fresh && roundTrip.wantsSample) roundTrip.onSent(psn, nowUs);
+    this.progressed = false;
+    if (flight.isEmpty || qp.timeout === 0) timer.stop();
+    else if (restart) {
+      this.deadlineUs = nowUs + ackTimeoutUs(qp.timeout);
+      this.setTimer(nowUs);
+    }
+  }
+
+  /** Sends all that is unanswered again, at no cost in retries. */
+  resend(): void {
+    this.missed = false;
+    this.roundTrip.onResend();
+    this.flight.goBack();
+    this.host.run();
+  }
+
+  receive(arrival: Arrival): void {
+    const { flight } = this;
+    const { kind, psn, syndrome } = arrival.headers;
+    const ahead = psnDistance(psn, flight.answered);
+    const isAck = kind === ACKNOWLEDGE && (syndrome & Syndrome.KIND) === Syndrome.ACK;
+    if (ahead < 0 || ahead >= ((flight.horizon - flight.answered) | 0)) {
+      if (isAck && ahead === -1) this.takeCredits(syndrome);
+      else this.qp.context.counters.drop_sequence++;
+      return;
+    }
+    const target = (flight.answered + ahead) | 0;
+    if (kind !== ACKNOWLEDGE) {
+      if (this.acknowledgeUpTo(target)) this.placeAnswer(arrival);
+    } else if (!isAck) this.onNak(syndrome, target);
+    else if (this.acknowledgeUpTo((target + 1) | 0)) this.takeCredits(syndrome);
+  }
+
+  private takeCredits(syndrome: number): void {
+    const code = syndrome & Syndrome.CODE;
+    this.flight.onCredits(code === Syndrome.NO_CREDIT_COUNT ? undefined : creditsOf(code));
+  }
+
+  /** Completes what lies before `psn`. False if a read or an atomic there still lacks its own answer (PK-6). */
+  private acknowledgeUpTo(psn: number): boolean {
+    const { flight } = this;
+    const { sq } = this.qp;
+    let reached = flight.answered;
+    while (reached !== psn) {
+      const request = sq.at(sq.done);
+      if (request.op.motion > Motion.WRITE) break;
+      const end = (request.firstPsn + request.packets) | 0;
+      reached = ((end - psn) | 0) > 0 ? psn : end;
+      if (reached === end) this.complete(request);
+    }
+    if (reached !== flight.answered) this.onProgress(reached);
+    if (reached !== psn) this.onImpliedNak();
+    return reached === psn;
+  }
+
+  private complete(request: SendRequest): void {
+    if (request.op.usesReceive) this.flight.receivesPending--;
+    this.qp.completeSend();
+  }
+
+  private onProgress(psn: number): void {
+    this.flight.onAnswered(psn);
+    this.retries.restore();
+    this.inGap = this.missed = this.flight.paused = false;
+    this.progressed = true;
+  }
+
+  private placeAnswer(arrival: Arrival): void {
+    const { qp, flight } = this;
+    const { headers } = arrival;
+    const request = qp.sq.at(qp.sq.done);
+    const { op } = request;
+    if (op.motion !== headers.kind.op.motion) {
+      qp.failSend(
+        WcStatus.BAD_RESP_ERR,
+        `the peer answered a ${op.noun} with opcode ${hex(headers.kind.opcode)}`,
+      );
+      return;
+    }
+    const index = (flight.answered - request.firstPsn) | 0;
+    const offset = index * qp.mtuBytes;
+    const bytes = Math.min(request.local.bytes - offset, qp.mtuBytes);
+    if (op.motion === Motion.READ && headers.payloadBytes !== bytes) {
+      qp.failSend(
+        WcStatus.LOC_LEN_ERR,
+        `the peer answered a read with ${headers.payloadBytes} bytes, not ${bytes}`,
+      );
+      return;
+    }
+    if (op.motion === Motion.ATOMIC) reserveScratch();
+    copies.begin();
+    if (op.motion === Motion.READ) arrival.appendPayload();
+    else {
+      const at = appendScratch();
+      scratchWords[at] = headers.valueLow;
+      scratchWords[at + 1] = headers.valueHigh;
+    }
+    copies.turn();
+    const failure = scatter(qp, request, offset, bytes);
+    if (failure !== undefined) {
+      qp.failSend(failure.status, failure.reason);
+      return;
+    }
+    if (bytes > 0) copies.commit(CopyOp.PLAIN, bytes);
+    if (index + 1 === request.packets) this.complete(request);
+    this.onProgress((flight.answered + 1) | 0);
+    if (headers.kind.bits & Has.AETH && (headers.syndrome & Syndrome.KIND) === Syndrome.ACK) {
+      this.takeCredits(headers.syndrome);
+    }
+  }
+
+  private onNak(syndrome: number, psn: number): void {
+    const { qp, flight } = this;
+    const { counters } = qp.context;
+    const isRnr = (syndrome & Syndrome.KIND) === Syndrome.RNR_NAK;
+    const fatal = syndrome > Syndrome.NAK ? FATAL_NAKS.at(syndrome - Syndrome.NAK - 1) : undefined;
+    if (!isRnr && !fatal && syndrome !== Syndrome.SEQUENCE_NAK) {
+      counters.drop_malformed++;
+      return;
+    }
+    if (fatal) counters.other_naks_received++;
+    else if (!isRnr) counters.sequence_naks_received++;
+    if (!this.acknowledgeUpTo(psn)) return;
+    if (fatal) qp.failSend(fatal.status, qp.peerReason ?? describeRefusal(qp, fatal.meaning));
+    else if (flight.paused)
+      return; // Linux follows an RNR NAK with a sequence NAK.
+    else if (!isRnr) this.retry('the peer keeps missing a packet; is its rq_psn our sq_psn?');
+    else if (this.retries.spendRnr()) {
+      flight.paused = true;
+      flight.goBack();
+      flight.credits = Math.min(flight.credits, -1);
+      this.timer.start(rnrDelayUs(syndrome & Syndrome.CODE));
+    }
+  }
+
+  private onImpliedNak(): void {
+    if (this.inGap || this.flight.paused) {
+      this.qp.context.counters.drop_sequence++;
+      return;
+    }
+    this.inGap = true;
+    this.qp.context.counters.implied_naks++;
+    this.retry('the answer to a read or an atomic keeps getting lost');
+  }
+
+  private retry(reason: string): void {
+    if (!this.retries.spend(() => reason)) return;
+    this.flight.window?.onLoss();
+    this.roundTrip.onLoss(this.flight.answered, this.qp.context.runtime.nowUs());
+    this.missed = true;
+    this.flight.goBack();
+    this.timer.stop();
+  }
+
+  private onTimer(): void {
+    const { qp, flight } = this;
+    const nowUs = qp.context.runtime.nowUs();
+    if (flight.paused) flight.paused = false;
+    else if (nowUs < this.deadlineUs) {
+      qp.context.counters.early_resends++;
+      flight.window?.onSilence();
+      this.roundTrip.onOverdue(nowUs);
+      this.setTimer(nowUs);
+    } else if (this.host.peerIsBusy()) {
+      this.watch(false);
+      return;
+    } else {
+      qp.context.counters.timeouts++;
+      if (!this.retries.spend(() => this.host.explainSilence())) return;
+      flight.window?.onSilence();
+    }
+    this.resend();
+  }
+
+  private setTimer(nowUs: number): void {
+    const leftUs = this.deadlineUs - nowUs;
+    const earlyUs = this.flight.window === undefined ? Infinity : this.roundTrip.patienceUs;
+    // A resend just ahead of the timeout's own would be wasted.
+    if (2 * earlyUs < leftUs) this.timer.startAt(nowUs + earlyUs);
+    else this.timer.startAt(this.deadlineUs);
+  }
+}
+
+function describeRefusal(qp: QueuePair, meaning: string): string {
+  const { op, local, remote } = qp.sq.at(qp.sq.done);
+  const target = op.right === 0 ? '' : ` at ${hex(remote.addr)} with key ${hex(remote.key)}`;
+  return `peer QP ${qp.peerQpn} refused the ${op.noun} of ${local.bytes} bytes${target} (${meaning})`;
+}

@@ -1,0 +1,99 @@
+import type { Route } from '../base/constants.js';
+import type { Context } from '../core/context.js';
+import { copies } from '../core/memory/copy-queue.js';
+import type { Acknowledger, Link, Path, Sender } from '../core/path.js';
+
+/** What all links do alike: one ACK for each queue pair and receive batch, and senders that wait their turn. */
+export abstract class BatchingLink implements Link {
+  abstract readonly route: Route;
+  abstract readonly mtuBytes: number;
+  abstract readonly lossless: boolean;
+  abstract readonly bufferBytes: number;
+  abstract readonly view: DataView;
+  abstract readonly slot: number;
+  closed = false;
+  sendError: string | undefined = undefined;
+  batches = 0;
+  lulls = 0;
+  protected receiving = false;
+  protected readonly waiting = new Set<Sender>();
+  private readonly owed: Acknowledger[] = [];
+  private readonly afterBatch: Sender[] = [];
+  private hurried = false;
+
+  constructor(readonly context: Context) {}
+
+  abstract hasRoom(bytes: number): boolean;
+  abstract add(path: Path, bytes: number, resend: boolean): number;
+  /** Sends the packets added so far, whose payloads are in place. */
+  protected abstract transmit(): void;
+  /** Arranges for `resumeWaiting` to be called. */
+  protected abstract awaitRoom(): void;
+
+  /** A link that gains nothing by gathering sends at once. */
+  protected flushSoon(): void {
+    this.flush();
+  }
+
+  waitForRoom(sender: Sender): void {
+    this.waiting.add(sender);
+    this.awaitRoom();
+  }
+
+  runAfterBatch(sender: Sender): void {
+    this.afterBatch.push(sender);
+  }
+
+  owe(acknowledger: Acknowledger): void {
+    this.owed.push(acknowledger);
+  }
+
+  hurry(): void {
+    this.hurried = true;
+  }
+
+  send(urgent: boolean): void {
+    if (this.receiving) this.hurried = true;
+    else if (urgent) this.flush();
+    else this.flushSoon();
+  }
+
+  protected flush(): void {
+    const { owed } = this;
+    while (owed.length > 0) owed.pop()?.sendAcknowledgement();
+    this.hurried = false;
+    this.sendBatch();
+  }
+
+  protected sendBatch(): void {
+    copies.flush();
+    this.batches = (this.batches + 1) & 0x3fffffff;
+    if (!this.closed) this.transmit();
+  }
+
+  protected beginReceiving(): void {
+    this.receiving = true;
+    copies.usePolicy(this.context.copyPolicy);
+  }
+
+  protected endReceiving(): void {
+    const { afterBatch } = this;
+    copies.flush();
+    while (afterBatch.length > 0) afterBatch.pop()?.resume();
+    this.receiving = false;
+    if (this.hurried) this.flush();
+    else if (this.owed.length > 0) this.flushSoon();
+  }
+
+  /** Oldest first. One that finds no room again goes to the back, and the rest keep their places. */
+  protected resumeWaiting(): void {
+    const { waiting } = this;
+    let left = waiting.size;
+    for (const sender of waiting) {
+      if (left-- === 0) return;
+      waiting.delete(sender);
+      sender.resume();
+      if (waiting.has(sender)) return;
+    }
+  }
+}

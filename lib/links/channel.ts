@@ -1,0 +1,137 @@
+import { constants } from 'node:os';
+import { descriptorOrThrow, orThrow } from '../base/errors.js';
+import { native } from '../base/native.js';
+import { reactor, type Audience } from '../runtime/reactor.js';
+
+const WOULD_BLOCK = -constants.errno.EAGAIN;
+const MAX_MESSAGE_BYTES = 8192;
+/** So that one talkative peer cannot hold up the event loop. */
+const MESSAGES_AT_ONCE = 4096;
+const ACCEPT_RETRY_US = 100_000;
+
+const incoming = new Uint8Array(MAX_MESSAGE_BYTES);
+const incomingFd = new Int32Array(1);
+
+/** A connected Unix socket that carries whole messages and descriptors. It keeps no process alive. */
+export class Channel {
+  /** The bytes are valid during the call. The descriptor, unless it is -1, is the handler's to close. */
+  onMessage: (bytes: Uint8Array, attachedFd: number) => void = (_, fd) => closeAttached(fd);
+  /** The other end has gone, and this one is closed. */
+  onEnd: () => void = () => {};
+  closed = false;
+
+  constructor(readonly fd: number) {
+    try {
+      this.readBy('loop');
+    } catch (error) {
+      native.close(fd);
+      throw error;
+    }
+  }
+
+  /** A name that starts with NUL is abstract. */
+  static connect(name: string): Channel {
+    return new Channel(descriptorOrThrow(native.channelConnect(name), `connect to ${JSON.stringify(name)}`));
+  }
+
+  static pair(): [Channel, Channel] {
+    const [first, second] = orThrow(native.channelPair(), 'make a socket pair');
+    let made: Channel | undefined;
+    try {
+      made = new Channel(first);
+      return [made, new Channel(second)];
+    } catch (error) {
+      if (made === undefined) native.close(second);
+      else made.close();
+      throw error;
+    }
+  }
+
+  get peerIsUs(): boolean {
+    return native.channelPeerUid(this.fd) === process.geteuid?.();
+  }
+
+  get hungUp(): boolean {
+    return this.closed || native.channelHungUp(this.fd);
+  }
+
+  readBy(audience: Audience): void {
+    reactor.watch(this.fd, audience, () => this.read());
+  }
+
+  /** Returns 0 or a negative errno. The attachment is copied, and stays ours to close. */
+  send(bytes: Uint8Array, attached?: Channel | number): number {
+    if (this.closed) return -constants.errno.EPIPE;
+    const fd = attached instanceof Channel ? attached.fd : (attached ?? -1);
+    return Math.min(0, native.channelSend(this.fd, bytes, fd));
+  }
+
+  read(): void {
+    for (let count = 0; count < MESSAGES_AT_ONCE && !this.closed; count++) {
+      const length = native.channelReceive(this.fd, incoming, incomingFd);
+      if (length === WOULD_BLOCK) return;
+      if (length > 0) this.onMessage(incoming.subarray(0, length), incomingFd[0]);
+      else {
+        this.close();
+        this.onEnd();
+      }
+    }
+  }
+
+  close(): void {
+    if (!this.closed) reactor.close(this.fd);
+    this.closed = true;
+  }
+}
+
+export function closeAttached(fd: number): void {
+  if (fd >= 0) native.close(fd);
+}
+
+/** Accepts channels at a name. It keeps no process alive, and leaves a socket file behind. */
+export class ChannelServer {
+  private readonly fd: number;
+  private readonly resume = reactor.timer(() => this.watch());
+  private closed = false;
+
+  constructor(
+    name: string,
+    private readonly onChannel: (channel: Channel) => void,
+    private readonly audience: Audience = 'loop',
+  ) {
+    this.fd = descriptorOrThrow(native.channelListen(name), `listen at ${JSON.stringify(name)}`);
+    try {
+      this.watch();
+    } catch (error) {
+      native.close(this.fd);
+      throw error;
+    }
+  }
+
+  accept(): void {
+    while (!this.closed) {
+      const fd = native.channelAccept(this.fd);
+      if (fd >= 0) this.onChannel(new Channel(fd));
+      else {
+        if (fd !== WOULD_BLOCK) this.rest();
+        return;
+      }
+    }
+  }
+
+  close(): void {
+    if (!this.closed) reactor.close(this.fd);
+    this.closed = true;
+    this.resume.stop();
+  }
+
+  private watch(): void {
+    reactor.watch(this.fd, this.audience, () => this.accept());
+  }
+
+  /** Out of descriptors, the socket would stay readable and spin the event loop. */
+  private rest(): void {
+    reactor.unwatch(this.fd);
+    this.resume.start(ACCEPT_RETRY_US);
+  }
+}

@@ -1,0 +1,40 @@
+import { copies } from '../../core/memory/copy-queue.js';
+import { Envelope } from '../../core/ip-header.js';
+import { ROCE_PORT } from '../../base/limits.js';
+import type { Link, Path } from '../../core/path.js';
+import { Headers } from './headers.js';
+
+/** Source ports from here up are flow entropy, not places to answer to. */
+const FIRST_ENTROPY_PORT = 0xc000;
+
+/** Where the answer to a datagram goes. */
+export function replyPort(sourcePort: number): number {
+  return sourcePort > 0 && sourcePort < FIRST_ENTROPY_PORT ? sourcePort : ROCE_PORT;
+}
+
+/** The packet that a link is handing in. A link reuses one for all its packets. */
+export class Arrival {
+  readonly headers = new Headers();
+  readonly envelope = new Envelope();
+  /** Where the packet starts in the link's incoming buffer. */
+  offset = 0;
+
+  constructor(
+    readonly link: Link,
+    readonly view: DataView,
+    readonly slot: number,
+  ) {}
+
+  /** Adds the payload to the open copy command. */
+  appendPayload(): void {
+    const { kind, payloadBytes } = this.headers;
+    if (payloadBytes > 0) copies.span(this.slot, this.offset + kind.headerBytes, payloadBytes);
+  }
+
+  /** PK-9. A peer on a port of its own choosing is one of ours, and sends from that port too. */
+  cameBy(path: Path | undefined): boolean {
+    if (path === undefined || path.link !== this.link || !path.destination.equals(this.envelope.source))
+      return false;
+    return path.udpPort === ROCE_PORT || path.udpPort === this.envelope.sourcePort;
+  }
+}

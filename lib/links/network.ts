@@ -1,0 +1,22 @@
+import { Gid } from '../base/gid.js';
+import type { Link } from '../core/path.js';
+
+/** One of a device's addresses on a network, real or simulated. */
+export interface NetworkLink extends Link {
+  readonly gid: Gid;
+  readonly port: number;
+  /** Calls are paired: one `join` for each group, until its `leave`. */
+  join(group: Gid): void;
+  leave(group: Gid): void;
+  close(): void;
+}
+
+/** The address that a group's packets carry on a link, or undefined if the link cannot carry them. */
+export function groupAddress(group: Gid, local: Gid): Gid | undefined {
+  if (group.isIpv4 === local.isIpv4) return group;
+  if (group.isIpv4) return undefined;
+  // RoCEv2 spells an IPv4 group ff0e::ffff:a.b.c.d. Any other goes to the range kept for local use.
+  const tail = group.toBytes().subarray(12);
+  const embedded = Gid.fromIpv4(tail);
+  return embedded.isMulticast ? embedded : Gid.fromIpv4([239, ...tail.subarray(1)]);
+}

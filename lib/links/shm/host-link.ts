@@ -1,0 +1,246 @@
+import { afterwards } from '../../core/after-call.js';
+import type { Context } from '../../core/context.js';
+import type { DirectPeer } from '../../core/memory/domain.js';
+import type { Gid } from '../../base/gid.js';
+import type { Grant } from '../../core/memory/grant.js';
+import { native } from '../../base/native.js';
+import { loadAcquire, storeRelease } from '../../base/shared-words.js';
+import { barrier, fence, hasBarrier, pause } from '../../runtime/barrier.js';
+import { closeAttached, type Channel } from '../channel.js';
+import { reactor } from '../../runtime/reactor.js';
+import { Imports } from './imports.js';
+import { kindOf, LAYOUT_VERSION, Message, Word } from './layout.js';
+import { Outbox } from './announcer.js';
+import { RingLink } from './ring-link.js';
+import { SharedKeys } from './shared-keys.js';
+
+/** LB-4 */
+export const PATIENCE_US = 1_000_000;
+const BRISK_WAIT_US = 100;
+
+/** A queue pair that is connected over a link. */
+export interface LinkUser {
+  /** The peer's queue pair has become ready. */
+  onPeerReady(): void;
+  onLinkLost(reason: string): void;
+  /** Looks for a receive again. False once it no longer waits for one. */
+  retryStalled(): boolean;
+}
+
+export interface LinkOwner {
+  /** Reads the greetings that have arrived. */
+  meetPeers(): void;
+  forget(link: HostLink): void;
+}
+
+/** The words of a message, or undefined if it is none of ours. */
+export function decodeMessage(bytes: Uint8Array): Int32Array | undefined {
+  return bytes.length === Message.WORDS * 4 ? new Int32Array(bytes.slice().buffer) : undefined;
+}
+
+/** All between two devices on one host: the sockets, what each has shared, and who is working on whose memory. */
+export class HostLink extends RingLink implements DirectPeer {
+  /** By their own queue pair number. */
+  readonly users = new Map<number, LinkUser>();
+  readonly outbox: Outbox;
+  /** Two, if both sides dialled at once. Each sends on its first. */
+  private readonly channels = new Set<Channel>();
+  private readonly keys = new SharedKeys(this.buffer);
+  private readonly stalled: LinkUser[] = [];
+  private nextStalled = 0;
+  private messagesSeen = 0;
+  private busyMark = 0;
+  private rnrNaksSeen = 0;
+  private lost = false;
+
+  constructor(
+    context: Context,
+    peerGid: Gid,
+    channel: Channel,
+    private readonly owner: LinkOwner,
+  ) {
+    super(context, peerGid);
+    const { word0, word1, word2, word3 } = context.hostGid;
+    const hello = [
+      LAYOUT_VERSION,
+      word0,
+      word1,
+      word2,
+      word3,
+      context.keys.table.disguise,
+      Number(hasBarrier()),
+    ];
+    this.outbox = new Outbox(channel, this.words);
+    this.outbox.send([Message.HELLO, ...hello], this.memory.segment);
+    this.listenTo(channel);
+    reactor.addMemorySource(this);
+  }
+
+  listenTo(channel: Channel): void {
+    this.channels.add(channel);
+    channel.onMessage = (bytes, fd) => this.onMessage(decodeMessage(bytes), fd);
+    channel.onEnd = () => this.lose('the peer has closed its device, or its thread or process has ended');
+    channel.readBy('host');
+  }
+
+  progress(): void {
+    const { imports } = this;
+    if (this.closed) return;
+    if (imports === undefined) this.catchUp();
+    else if (imports.ring.peek() !== 0) this.drain(imports);
+    if (this.waiting.size > 0) this.serveWaiting();
+    if (this.stalled.length > 0) this.retryOneStalled();
+  }
+
+  /** Reads what the peer has told us. That takes a system call only if there is something. */
+  catchUp(): void {
+    const { imports } = this;
+    if (imports === undefined || loadAcquire(imports.words, Word.MESSAGES) !== this.messagesSeen)
+      this.readMessages();
+  }
+
+  private readMessages(): void {
+    if (this.imports === undefined) this.owner.meetPeers();
+    else this.messagesSeen = loadAcquire(this.imports.words, Word.MESSAGES);
+    for (const channel of this.channels) channel.read();
+  }
+
+  /** Has the user look for a receive whenever this thread polls (LB-1). */
+  addStalled(user: LinkUser): void {
+    this.stalled.push(user);
+  }
+
+  /** We found no receive. The peer counts that as a NAK that it sent, as on the other routes (CT-1). */
+  noteRnrNak(): void {
+    this.words[Word.RNR_NAKS]++;
+  }
+
+  /** Brings our counter up to date with what the peer has noted. */
+  countRnrNaks(): void {
+    const noted = this.imports?.words[Word.RNR_NAKS] ?? this.rnrNaksSeen;
+    this.context.counters.rnr_naks_sent += (noted - this.rnrNaksSeen) >>> 0;
+    this.rnrNaksSeen = noted;
+  }
+
+  /** Between this and `leave`, what the peer shows stays valid: it waits for us before it revokes anything. */
+  enter(imports: Imports): void {
+    storeRelease(this.words, Word.BUSY, (this.busyMark |= 1));
+    if (this.fences) fence();
+    imports.refreshKeys();
+  }
+
+  leave(): void {
+    storeRelease(this.words, Word.BUSY, (this.busyMark = (this.busyMark + 1) & 0x3fffffff));
+  }
+
+  /** Waits until the peer has seen what we last changed, or is dead. False if it stays in mid-copy. */
+  awaitQuiet(patienceUs: number): boolean {
+    if (this.closed) return true;
+    barrier();
+    if (this.imports === undefined) this.catchUp();
+    // A peer greets us before it touches our memory.
+    const words = this.imports?.words;
+    const mark = words === undefined ? 0 : loadAcquire(words, Word.BUSY);
+    if (words === undefined || (mark & 1) === 0) return true;
+    const startUs = reactor.nowUs();
+    while (loadAcquire(words, Word.BUSY) === mark) {
+      const waitedUs = reactor.nowUs() - startUs;
+      if (waitedUs < BRISK_WAIT_US) continue;
+      if ([...this.channels].some((channel) => channel.hungUp)) return true;
+      if (waitedUs > patienceUs) return false;
+      pause(0.1);
+    }
+    return true;
+  }
+
+  /** Completes the receives that the peer has filled, and runs its packets. */
+  merge(): void {
+    if (!this.closed && this.imports !== undefined) this.drain(this.imports);
+  }
+
+  offer(grant: Grant): void {
+    if (this.closed) return;
+    this.outbox.offerSegment(grant.memory.segment);
+    this.keys.show(this.context.keys.table.slotOf(grant.key), grant);
+  }
+
+  hide(grant: Grant): void {
+    if (this.closed) return;
+    this.keys.hide(this.context.keys.table.slotOf(grant.key));
+    storeRelease(this.words, Word.KEYS_VERSION, this.words[Word.KEYS_VERSION] + 1);
+  }
+
+  revoke(grant: Grant): boolean {
+    this.hide(grant);
+    return this.awaitQuiet(PATIENCE_US);
+  }
+
+  onMessage(message: Int32Array | undefined, fd: number): void {
+    const { imports } = this;
+    const kind = kindOf(message);
+    if (message !== undefined && kind === Message.HELLO && imports === undefined) this.onHello(message, fd);
+    else if (message !== undefined && kind === Message.SEGMENT && imports !== undefined)
+      imports.addSegment(message[1], fd);
+    else closeAttached(fd);
+
+    // Any message counts as a wake-up, since it may have left no room in the socket for one.
+    if (!this.closed) reactor.markAwake(this);
+    if (message === undefined) this.lose('the peer sent nonsense');
+    else if (kind === Message.SEGMENT_GONE) imports?.removeSegment(message[1]);
+    else if (kind === Message.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
+    else if (kind === Message.QUEUE_PAIR) {
+      imports?.addQueuePair(message);
+      afterwards(() => this.users.get(message[9])?.onPeerReady());
+    }
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.countRnrNaks();
+    reactor.removeSource(this);
+    this.owner.forget(this);
+    this.outbox.close();
+    for (const channel of this.channels) channel.close();
+    this.imports?.close();
+    this.imports = undefined;
+    this.memory.release();
+    native.discard(this.buffer);
+  }
+
+  protected sendWake(): void {
+    this.outbox.wake();
+  }
+
+  protected lose(reason: string): void {
+    if (this.lost) return;
+    this.lost = true;
+    afterwards(() => {
+      // What it finished before it went still counts.
+      if (!this.closed) this.catchUp();
+      this.merge();
+      const waiting = [...this.waiting];
+      this.close();
+      for (const user of this.users.values()) user.onLinkLost(reason);
+      for (const sender of waiting) sender.resume();
+    });
+  }
+
+  private onHello(message: Int32Array, fd: number): void {
+    const imports = Imports.open(fd, message[6]);
+    if (imports === undefined) {
+      this.lose("the peer's memory cannot be mapped; this process may be out of descriptors or memory");
+      return;
+    }
+    this.fences = !hasBarrier() || message[7] === 0;
+    this.attach(imports);
+  }
+
+  private retryOneStalled(): void {
+    const { stalled } = this;
+    const index = (this.nextStalled = (this.nextStalled + 1) % stalled.length);
+    if (stalled[index].retryStalled()) return;
+    stalled[index] = stalled[stalled.length - 1];
+    stalled.pop();
+  }
+}

@@ -1,0 +1,83 @@
+// What two devices on one host agree on. Any change here, or to a receive ring's layout, raises the version.
+
+import { Gid } from '../../base/gid.js';
+import { KeyLayout } from '../../core/memory/keys.js';
+import type { Runtime } from '../../core/runtime.js';
+
+export const LAYOUT_VERSION = 1;
+
+/**
+ * Each side of a link makes one segment, which only it writes: these words, its shared keys, and the ring that
+ * carries its packets. Words that change at different times have a pair of cache lines each.
+ */
+export const enum Word {
+  /** Raised when the owner goes to sleep; its peer then wakes it once. */
+  SLEEPS = 0,
+  /** Messages sent on the socket. */
+  MESSAGES = 1,
+  /** Raised when a key is withdrawn. */
+  KEYS_VERSION = 2,
+  /** The owner has packets that did not fit, and wants to be woken when the ring drains. */
+  WANTS_ROOM = 3,
+  /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
+  RNR_NAKS = 4,
+  /** Odd while the owner works on its peer's memory. */
+  BUSY = 32,
+  /** How far the owner has read the peer's ring. */
+  CONSUMED = 64,
+}
+
+export const enum Segment {
+  KEYS_AT = 4096,
+  KEY_BYTES = 40,
+  RING_AT = KEYS_AT + KeyLayout.SLOTS * KEY_BYTES,
+  RING_BYTES = 1 << 20,
+  BYTES = RING_AT + RING_BYTES,
+}
+
+/** What the socket carries: ten words, of which the first is one of these. */
+export const enum Message {
+  /** version, GID (4), key disguise, has membarrier; with the link's segment */
+  HELLO = 1,
+  WAKE,
+  /** segment; with its descriptor */
+  SEGMENT,
+  /** segment */
+  SEGMENT_GONE,
+  /** number, type, protection domain, has an SRQ, segment, offset, depth, max_sge, the peer's number */
+  QUEUE_PAIR,
+  /** number */
+  QUEUE_PAIR_GONE,
+  WORDS = 10,
+}
+
+export function kindOf(message: Int32Array | undefined): Message | undefined {
+  // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- any other number matches no kind
+  return message?.[0];
+}
+
+/** fd53:5244:VVVV::/48, a unique local prefix. The other 80 bits are random. */
+const PREFIX_WORD = 0x445253fd;
+
+/** The version is big-endian in the GID. */
+function swapLowBytes(word: number): number {
+  return ((word & 0xff) << 8) | ((word >> 8) & 0xff);
+}
+
+export function randomHostGid(runtime: Runtime): Gid {
+  const versioned = (runtime.random32() & ~0xffff) | swapLowBytes(LAYOUT_VERSION);
+  return new Gid(PREFIX_WORD, versioned, runtime.random32() | 0, runtime.random32() | 0);
+}
+
+export function isHostGid(gid: Gid): boolean {
+  return gid.word0 === PREFIX_WORD;
+}
+
+export function layoutVersionOf(gid: Gid): number {
+  return swapLowBytes(gid.word1);
+}
+
+/** Abstract, so that nothing is left to clean up after a kill. */
+export function socketNameOf(gid: Gid): string {
+  return `\0soft-rdma/${gid.toString()}`;
+}

@@ -1,0 +1,135 @@
+// A ring with one writer and one reader. Records take multiples of 16 bytes and start with a word that is not
+// zero. The writer clears the word behind its last record and then stores the first record's word, so the
+// reader polls the very cache line that brings the news.
+
+import { Summary } from '../../core/queues/completion-queue.js';
+import { loadAcquire, storeRelease } from '../../base/shared-words.js';
+import { Segment } from './layout.js';
+
+/** The low byte of a record's first word. */
+export const enum Record {
+  /** | bytes << 8; traffic class | hop limit << 8; the packet */
+  PACKET = 1,
+  /** The same, with the group's GID before the packet. */
+  GROUP_PACKET,
+  /**
+   * | the completion's summary; QP number; bytes; immediate data, or without that how many receives alike the
+   * record stands for. The sender has filled them itself.
+   */
+  RECEIVED,
+  /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
+  REASON,
+  /** Go on at the start. */
+  WRAP,
+  KIND = 0xff,
+  RECEIVED_BYTES = 16,
+}
+
+export const RING_BYTES: number = Segment.RING_BYTES;
+const MASK = Segment.RING_BYTES - 1;
+
+export function recordBytes(contentBytes: number): number {
+  return (contentBytes + 15) & ~15;
+}
+
+function wordAt(position: number): number {
+  return (Segment.RING_AT + (position & MASK)) >> 2;
+}
+
+export function hasImmediate(summary: number): boolean {
+  return (summary & Summary.UNUSUAL) !== 0;
+}
+
+/** The receives that a visit has filled, as the words of their records. They wait here until the data has landed. */
+export class FilledReceives {
+  static readonly MOST = 64;
+  readonly words = new Int32Array(3 * FilledReceives.MOST);
+  wordsUsed = 0;
+  receives = 0;
+
+  add(summary: number, bytes: number, immediate: number): void {
+    const { words, wordsUsed: at } = this;
+    const counts = !hasImmediate(summary);
+    this.receives++;
+    if (counts && at > 0 && words[at - 2] === bytes && words[at - 3] === summary) words[at - 1]++;
+    else {
+      words[at + 2] = counts ? 1 : immediate;
+      words[at + 1] = bytes;
+      words[at] = summary;
+      this.wordsUsed = at + 3;
+    }
+  }
+}
+
+export class RingWriter {
+  /** In bytes since the start, on 32 bits. */
+  position = 0;
+  private published = 0;
+  private firstWord = 0;
+  /** The reader's position when we last looked. */
+  consumed = 0;
+
+  constructor(private readonly words: Int32Array) {}
+
+  get unpublishedBytes(): number {
+    return (this.position - this.published) | 0;
+  }
+
+  /** Allows for a wrap, and for the cleared word. */
+  fits(bytes: number): boolean {
+    const used = (this.position - this.consumed) | 0;
+    return used >= 0 && used + 2 * bytes + 16 <= RING_BYTES;
+  }
+
+  /** Returns the index of the record's first word. */
+  add(firstWord: number, bytes: number): number {
+    const toEnd = Segment.RING_BYTES - (this.position & MASK);
+    if (bytes > toEnd) this.add(Record.WRAP, toEnd);
+    const at = wordAt(this.position);
+    if (this.position === this.published) this.firstWord = firstWord;
+    else this.words[at] = firstWord;
+    this.position = (this.position + bytes) | 0;
+    return at;
+  }
+
+  addReceived(summary: number, qpn: number, bytes: number, last: number): void {
+    const { words } = this;
+    const at = this.add(summary | Record.RECEIVED, Record.RECEIVED_BYTES);
+    words[at + 3] = last | 0;
+    words[at + 2] = bytes | 0;
+    words[at + 1] = qpn | 0;
+  }
+
+  /** False if there was nothing to publish. */
+  publish(): boolean {
+    if (this.position === this.published) return false;
+    this.words[wordAt(this.position)] = 0;
+    storeRelease(this.words, wordAt(this.published), this.firstWord);
+    this.published = this.position;
+    return true;
+  }
+}
+
+export class RingReader {
+  position = 0;
+
+  constructor(readonly words: Int32Array) {}
+
+  /** The index of the next record's first word. */
+  get at(): number {
+    return wordAt(this.position);
+  }
+
+  get bytesToEnd(): number {
+    return Segment.RING_BYTES - (this.position & MASK);
+  }
+
+  /** The next record's first word, or 0. */
+  peek(): number {
+    return loadAcquire(this.words, this.at);
+  }
+
+  skip(bytes: number): void {
+    this.position = (this.position + bytes) | 0;
+  }
+}

@@ -1,0 +1,66 @@
+// The keys that a peer may use directly: ordinary regions in `alloc` memory. Entries are found by the key's slot.
+
+import { Access } from '../../base/constants.js';
+import { Grant, Right } from '../../core/memory/grant.js';
+import type { Memory } from '../../core/memory/memory.js';
+import { loadAcquire, storeRelease } from '../../base/shared-words.js';
+import { Segment } from './layout.js';
+
+const enum Entry {
+  KEY,
+  PD,
+  RIGHTS,
+  SEGMENT,
+  // These count in doubles.
+  START = 2,
+  LENGTH,
+  OFFSET,
+}
+
+const DIRECT_RIGHTS =
+  Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Right.GATHER;
+
+export class SharedKeys {
+  private readonly words: Int32Array;
+  private readonly doubles: Float64Array;
+
+  constructor(segment: ArrayBuffer) {
+    this.words = new Int32Array(segment);
+    this.doubles = new Float64Array(segment);
+  }
+
+  show(slot: number, grant: Grant): void {
+    const { words, doubles } = this;
+    const at = wordOf(slot);
+    words[at + Entry.PD] = grant.pd;
+    words[at + Entry.RIGHTS] = grant.rights;
+    words[at + Entry.SEGMENT] = grant.memory.segment;
+    doubles[at / 2 + Entry.START] = grant.start;
+    doubles[at / 2 + Entry.LENGTH] = grant.length;
+    doubles[at / 2 + Entry.OFFSET] = grant.memory.segmentOffset;
+    storeRelease(words, at + Entry.KEY, grant.key);
+  }
+
+  hide(slot: number): void {
+    storeRelease(this.words, wordOf(slot) + Entry.KEY, 0);
+  }
+
+  /** Reads a peer's entry, and believes none that reaches outside its segment. */
+  read(slot: number, key: number, segments: Map<number, Memory>): Grant | undefined {
+    const { words, doubles } = this;
+    const at = wordOf(slot);
+    if (key === 0 || loadAcquire(words, at + Entry.KEY) !== key) return undefined;
+    const memory = segments.get(words[at + Entry.SEGMENT]);
+    const [start, length, offset] = doubles.subarray(at / 2 + Entry.START, at / 2 + Entry.OFFSET + 1);
+    const sane = [start, length, offset].every((value) => Number.isSafeInteger(value) && value >= 0);
+    if (memory === undefined || !sane || offset + length > memory.length) return undefined;
+    const grant = new Grant('region', words[at + Entry.PD]);
+    grant.key = key;
+    grant.cover(memory, offset, start, length, words[at + Entry.RIGHTS] & DIRECT_RIGHTS);
+    return grant;
+  }
+}
+
+function wordOf(slot: number): number {
+  return (Segment.KEYS_AT + slot * Segment.KEY_BYTES) >> 2;
+}

@@ -1,0 +1,280 @@
+import { constants } from 'node:os';
+import type { Context } from '../core/context.js';
+import { errnoName, systemError, VerbsError } from '../base/errors.js';
+import type { Gid } from '../base/gid.js';
+import { Envelope, ipHeaderBytes, ipPacket, UDP_HEADER_BYTES } from '../core/ip-header.js';
+import { MAX_MTU_BYTES } from '../base/limits.js';
+import { Memory } from '../core/memory/memory.js';
+import type { UdpSocket } from '../base/native-types.js';
+import { native } from '../base/native.js';
+import type { Path } from '../core/path.js';
+import type { Timer } from '../runtime/timers.js';
+import { Arrival } from './format/arrival.js';
+import { dispatch } from '../engines/dispatch.js';
+import { BTH_BYTES, ICRC_BYTES } from './format/opcodes.js';
+import { BatchingLink } from './batching-link.js';
+import { behindPromises } from '../runtime/behind-promises.js';
+import type { Capture } from './capture.js';
+import type { NetworkLink } from './network.js';
+import { reactor, type NetworkSource } from '../runtime/reactor.js';
+
+/** The words of a row in a native packet table. */
+const enum Row {
+  OFFSET,
+  LENGTH,
+  GID,
+  DETAILS = 6,
+  OUTCOME,
+  SHIFT = 3,
+}
+
+/** A batch leaves at either limit: large enough for GSO, small enough to stay in the L2 cache. */
+const BATCH_BYTES = 248_000;
+const BATCH_ROWS = 256;
+/** BTH, RETH, immediate data and ICRC: the most that goes with a full payload. */
+const TRANSPORT_OVERHEAD = 36;
+const FULL_SOCKET_RETRY_US = 100;
+
+const { udpSend, udpReceive } = native;
+
+export interface UdpOptions {
+  port: number;
+  offload: boolean;
+  capture: Capture | undefined;
+}
+
+function openSocket(gid: Gid, port: number, group: Gid | undefined, offload: boolean): UdpSocket {
+  const socket = native.udpOpen(gid.toBytes(), port, group?.toBytes() ?? null, offload);
+  if (typeof socket !== 'number') return socket;
+  const code = errnoName(socket);
+  const address = gid.toAddress();
+  if (group !== undefined) throw systemError(socket, `join the group ${group.toAddress()} on ${address}`);
+  if (code === 'EADDRNOTAVAIL')
+    throw new VerbsError(code, `address ${address} belongs to no interface of this host`);
+  if (code !== 'EADDRINUSE') throw systemError(socket, `open UDP port ${port} on ${address}`);
+  throw new VerbsError(
+    code,
+    `UDP port ${port} on ${address} is in use, by another device or by the kernel's RoCE driver; ` +
+      'choose another address, or udp_port 0 for a free port',
+  );
+}
+
+function readRow(table: Int32Array, at: number, peer: Gid, envelope: Envelope): number {
+  const details = table[at + Row.DETAILS];
+  peer.read(table, at + Row.GID);
+  envelope.trafficClass = (details >> 16) & 0xff;
+  envelope.hopLimit = details >>> 24;
+  envelope.ipId = Math.max(0, table[at + Row.OUTCOME]);
+  envelope.udpPayloadBytes = table[at + Row.LENGTH];
+  return details & 0xffff;
+}
+
+/** The receiving half of a socket: the link's own, or a multicast group's. */
+class Inlet implements NetworkSource {
+  private readonly table: Int32Array;
+  private readonly memory: Memory;
+  private readonly arrival: Arrival;
+
+  constructor(
+    private readonly link: UdpLink,
+    private readonly socket: UdpSocket,
+    destination: Gid,
+  ) {
+    this.table = new Int32Array(socket.receiveTable);
+    try {
+      reactor.watch(socket.fd, 'network', () => this.progress());
+    } catch (error) {
+      native.close(socket.fd);
+      throw error;
+    }
+    this.memory = Memory.own(socket.receiveBytes);
+    this.arrival = new Arrival(link, new DataView(socket.receiveBytes), this.memory.slot);
+    this.arrival.envelope.destination = destination;
+    this.arrival.envelope.destinationPort = socket.port;
+    reactor.addNetworkSource(this);
+  }
+
+  progress(): void {
+    const rows = udpReceive(this.socket.fd);
+    if (rows > 0) this.link.receive(this.arrival, this.table, rows);
+  }
+
+  lull(): void {
+    this.link.lull();
+  }
+
+  close(): void {
+    reactor.removeSource(this);
+    this.memory.release();
+    reactor.close(this.socket.fd);
+  }
+}
+
+/** Links with gathered packets, which a program that calls `process.exit` still owes its peers. */
+const gathering = new Set<UdpLink>();
+let watchesExit = false;
+
+function lullAll(): void {
+  for (const link of gathering) link.endTurn();
+  gathering.clear();
+}
+
+const lullAllSoon = behindPromises(lullAll);
+
+/** RoCEv2 over an unprivileged UDP socket. */
+export class UdpLink extends BatchingLink implements NetworkLink {
+  readonly route = 'udp';
+  readonly lossless = false;
+  readonly mtuBytes: number;
+  readonly bufferBytes: number;
+  readonly view: DataView;
+  readonly slot: number;
+  readonly port: number;
+  private readonly socket: UdpSocket;
+  private readonly table: Int32Array;
+  private readonly memory: Memory;
+  private readonly inlet: Inlet;
+  private readonly groups = new Map<string, Inlet>();
+  private readonly retry: Timer;
+  private rows = 0;
+  private sentRows = 0;
+  private bytes = 0;
+  private gathers = false;
+
+  constructor(
+    context: Context,
+    readonly gid: Gid,
+    private readonly options: UdpOptions,
+  ) {
+    super(context);
+    const socket = (this.socket = openSocket(gid, options.port, undefined, options.offload));
+    const room = socket.interfaceMtu - ipHeaderBytes(gid) - UDP_HEADER_BYTES - TRANSPORT_OVERHEAD;
+    if (room < 256) {
+      native.close(socket.fd);
+      throw new VerbsError('EMSGSIZE', `the interface's MTU of ${socket.interfaceMtu} is too small`);
+    }
+    this.inlet = new Inlet(this, socket, gid);
+    this.mtuBytes = Math.min(MAX_MTU_BYTES, 2 ** Math.floor(Math.log2(room)));
+    this.bufferBytes = socket.receiveBufferBytes;
+    this.port = socket.port;
+    this.view = new DataView(socket.sendBytes);
+    this.table = new Int32Array(socket.sendTable);
+    this.memory = Memory.own(socket.sendBytes);
+    this.slot = this.memory.slot;
+    this.retry = reactor.timer(() => this.lull());
+    if (!watchesExit) process.once('exit', lullAll);
+    watchesExit = true;
+  }
+
+  hasRoom(bytes: number): boolean {
+    if (this.bytes + bytes <= BATCH_BYTES && this.rows < BATCH_ROWS) return true;
+    this.sendBatch();
+    return this.rows === 0;
+  }
+
+  add(path: Path, bytes: number): number {
+    const { table, bytes: offset } = this;
+    const at = this.rows++ << Row.SHIFT;
+    table[at + Row.OFFSET] = offset;
+    table[at + Row.LENGTH] = bytes + ICRC_BYTES;
+    path.destination.write(table, at + Row.GID);
+    table[at + Row.DETAILS] = path.udpPort | (path.trafficClass << 16) | (path.hopLimit << 24);
+    this.bytes = offset + bytes + ICRC_BYTES;
+    return offset;
+  }
+
+  receive(arrival: Arrival, table: Int32Array, rows: number): void {
+    const { context } = this;
+    const { envelope } = arrival;
+    reactor.noteArrival();
+    this.beginReceiving();
+    for (let at = 0; at < rows << Row.SHIFT; at += 1 << Row.SHIFT) {
+      const offset = table[at + Row.OFFSET];
+      const length = table[at + Row.LENGTH];
+      envelope.sourcePort = readRow(table, at, envelope.source, envelope);
+      this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
+      if (table[at + Row.OUTCOME] >= 0) dispatch(context, arrival, offset, length - ICRC_BYTES);
+      else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
+      else context.counters.drop_bad_icrc++;
+    }
+    this.endReceiving();
+  }
+
+  /** The owner has nothing more to add for now. */
+  lull(): void {
+    this.lulls = (this.lulls + 1) & 0x3fffffff;
+    this.flush();
+    if (this.waiting.size === 0) return;
+    if (this.rows === 0) this.resumeWaiting();
+    if (this.waiting.size > 0) this.awaitRoom();
+  }
+
+  endTurn(): void {
+    this.gathers = false;
+    this.lull();
+  }
+
+  join(group: Gid): void {
+    const socket = openSocket(this.gid, this.port, group, this.options.offload);
+    this.groups.set(group.toString(), new Inlet(this, socket, group));
+  }
+
+  leave(group: Gid): void {
+    this.groups.get(group.toString())?.close();
+    this.groups.delete(group.toString());
+  }
+
+  close(): void {
+    this.flush();
+    this.closed = true;
+    this.waiting.clear();
+    this.retry.stop();
+    gathering.delete(this);
+    this.memory.release();
+    this.inlet.close();
+  }
+
+  protected override flushSoon(): void {
+    if (this.gathers) return;
+    this.gathers = true;
+    // Behind the promises, since a caller that awaits a request may have a reply for its ACK to travel with.
+    if (gathering.size === 0) lullAllSoon();
+    gathering.add(this);
+  }
+
+  protected awaitRoom(): void {
+    if (!this.retry.running) this.retry.start(FULL_SOCKET_RETRY_US);
+  }
+
+  protected transmit(): void {
+    const { rows, sentRows, table } = this;
+    if (rows === 0) return;
+    this.sentRows = udpSend(this.socket.fd, sentRows, rows);
+    this.sendError = undefined;
+    for (let at = sentRows << Row.SHIFT; at < this.sentRows << Row.SHIFT; at += 1 << Row.SHIFT) {
+      if (table[at + Row.OUTCOME] < 0) this.onRefused(table[at + Row.OUTCOME]);
+      else if (this.options.capture !== undefined) this.captureSent(this.options.capture, at);
+    }
+    if (this.sentRows < rows) this.awaitRoom();
+    else this.rows = this.sentRows = this.bytes = 0;
+  }
+
+  private onRefused(errno: number): void {
+    this.context.counters.port_xmit_discards++;
+    this.sendError =
+      errno === -constants.errno.EMSGSIZE
+        ? "the packets are larger than the route's MTU (EMSGSIZE); lower path_mtu"
+        : `the system refused the packets (${errnoName(errno)})`;
+  }
+
+  private captureSent(capture: Capture, at: number): void {
+    const { table } = this;
+    const envelope = new Envelope();
+    envelope.source = this.gid;
+    envelope.sourcePort = this.port;
+    envelope.destinationPort = readRow(table, at, envelope.destination, envelope);
+    capture.record(
+      ipPacket(envelope, new Uint8Array(this.view.buffer, table[at + Row.OFFSET], table[at + Row.LENGTH])),
+    );
+  }
+}

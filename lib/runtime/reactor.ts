@@ -1,0 +1,296 @@
+import { randomFillSync } from 'node:crypto';
+import { performance } from 'node:perf_hooks';
+import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
+import { settle } from '../core/after-call.js';
+import { descriptorOrThrow } from '../base/errors.js';
+import { native } from '../base/native.js';
+import type { Runtime } from '../core/runtime.js';
+import { Timer, TimerHeap } from './timers.js';
+import { barrier } from './barrier.js';
+import { behindPromises } from './behind-promises.js';
+import { SpinBudget } from './spin-budget.js';
+
+/** Who reads a descriptor besides the event loop: nobody, or verbs calls that need this host or the network. */
+export type Audience = 'loop' | 'host' | 'network';
+
+/** A link through shared memory. Its peer wakes it once after each `sleep`. */
+export interface MemorySource {
+  progress(): void;
+  sleep(): void;
+}
+
+export interface NetworkSource {
+  progress(): void;
+  /** Sends what it has gathered. */
+  lull(): void;
+}
+
+const TURN_US = 1000;
+/** How often a caller that only ever polls looks for new and dead peers on this host. */
+const HOST_CHECK_US = 5000;
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+function nowUs(): number {
+  return performance.now() * 1000;
+}
+
+/** The runtime of real devices: one for each thread, driven by verbs calls and by the event loop. */
+class Reactor implements Runtime {
+  readonly nowUs = nowUs;
+  private readonly timers = new TimerHeap(nowUs, () => this.setAlarm());
+  private alarm: NodeJS.Timeout | undefined = undefined;
+  private alarmUs = Infinity;
+  private readonly watchers = new Map<number, { audience: Audience; onReadable: () => void }>();
+  private hostWatchers = 0;
+  private memorySources: MemorySource[] = [];
+  private networkSources: NetworkSource[] = [];
+  private readonly awake = new Set<MemorySource>();
+  private readonly readyFds = new Int32Array(256);
+  private readonly entropy = new Uint32Array(256);
+  private entropyLeft = 0;
+  private holds = 0;
+  private polls = 0;
+  private hostCheckUs = 0.5;
+  /** Counts what was scheduled for user code, so that a spin can tell when it has done its job. */
+  private deferred = 0;
+  /** Counts batches of packets, some of which need only an answer and so schedule nothing. */
+  private arrivals = 0;
+  private readonly spinBudget = new SpinBudget();
+  private spinQueued = false;
+  private turnQueued = false;
+  private turnDueUs = 0.5;
+  private overdue = false;
+  private yieldChecks = 0;
+  private keepsAlive = false;
+
+  constructor() {
+    native.onReadable(() => this.onReadable());
+  }
+
+  /** Takes the descriptor that waiting needs, while there is a caller to tell if none is left. */
+  prepare(): void {
+    descriptorOrThrow(native.keepAlive(this.keepsAlive), 'wait for events');
+  }
+
+  timer(callback: () => void): Timer {
+    return new Timer(this.timers, callback);
+  }
+
+  random32(): number {
+    if (this.entropyLeft === 0) this.entropyLeft = randomFillSync(this.entropy).length;
+    return this.entropy[--this.entropyLeft];
+  }
+
+  defer(callback: () => void): void {
+    this.deferred++;
+    if (this.mustYield()) setImmediate(callback);
+    else void RESOLVED.then(() => runDeferred(callback));
+  }
+
+  nextTurn(callback: () => void): void {
+    setImmediate(callback);
+  }
+
+  mustYield(): boolean {
+    this.queueTurn();
+    if ((++this.yieldChecks & 15) === 0 && nowUs() > this.turnDueUs) this.overdue = true;
+    return this.overdue;
+  }
+
+  // The turn applies these, which spares a native call for each short wait.
+  hold(): void {
+    if (this.holds++ === 0) this.queueTurn();
+  }
+
+  release(): void {
+    if (--this.holds === 0) this.queueTurn();
+  }
+
+  expect(): void {
+    if (this.spinQueued || this.memorySources.length + this.networkSources.length === 0) return;
+    this.spinQueued = true;
+    this.spinSoon();
+  }
+
+  progress(network: boolean): void {
+    const { memorySources } = this;
+    for (let index = 0; index < memorySources.length; index++) memorySources[index].progress();
+    if (network) this.progressNetwork();
+  }
+
+  poll(network: boolean, starved: boolean): void {
+    const occasion = (++this.polls & 63) === 0;
+    this.progress(network && (starved || occasion));
+    if (occasion && this.hostWatchers > 0) this.checkHost();
+    if ((starved || occasion) && this.timers.first !== undefined) this.fireTimers();
+  }
+
+  watch(fd: number, audience: Audience, onReadable: () => void): void {
+    if (!this.watchers.has(fd)) descriptorOrThrow(native.watch(fd), 'watch a socket');
+    this.forget(fd);
+    this.watchers.set(fd, { audience, onReadable });
+    if (audience === 'host') this.hostWatchers++;
+  }
+
+  unwatch(fd: number): void {
+    this.forget(fd);
+    native.unwatch(fd);
+  }
+
+  close(fd: number): void {
+    this.forget(fd);
+    native.close(fd);
+  }
+
+  /** Serves the readable descriptors of one audience, or of all. */
+  serve(audience?: Audience): void {
+    const count = native.readable(this.readyFds);
+    // A handler may come back here, so more than one has to be copied out.
+    const fds = count > 1 ? this.readyFds.slice(0, count) : this.readyFds;
+    for (let index = 0; index < count; index++) {
+      const watcher = this.watchers.get(fds[index]);
+      if (watcher !== undefined && (audience ?? watcher.audience) === watcher.audience) watcher.onReadable();
+    }
+  }
+
+  // The lists are replaced, not changed, since a source may come or go while they are being walked.
+  addMemorySource(source: MemorySource): void {
+    this.memorySources = [...this.memorySources, source];
+  }
+
+  addNetworkSource(source: NetworkSource): void {
+    this.networkSources = [...this.networkSources, source];
+  }
+
+  removeSource(source: MemorySource | NetworkSource): void {
+    this.memorySources = this.memorySources.filter((other) => other !== source);
+    this.networkSources = this.networkSources.filter((other) => other !== source);
+    if ('sleep' in source) this.awake.delete(source);
+  }
+
+  noteArrival(): void {
+    this.arrivals = (this.arrivals + 1) | 0;
+  }
+
+  /** The source's peer will not wake it again before the event loop has put it back to sleep. */
+  markAwake(source: MemorySource): void {
+    this.awake.add(source);
+    this.queueTurn();
+  }
+
+  private forget(fd: number): void {
+    if (this.watchers.get(fd)?.audience === 'host') this.hostWatchers--;
+    this.watchers.delete(fd);
+  }
+
+  private progressNetwork(): void {
+    const sources = this.networkSources;
+    for (let index = 0; index < sources.length; index++) sources[index].lull();
+    if (sources.length > 2) this.serve('network');
+    else for (let index = 0; index < sources.length; index++) sources[index].progress();
+  }
+
+  private checkHost(): void {
+    const now = nowUs();
+    if (now < this.hostCheckUs) return;
+    this.hostCheckUs = now + HOST_CHECK_US;
+    this.serve('host');
+  }
+
+  private fireTimers(): void {
+    if (nowUs() < (this.timers.first?.deadlineUs ?? Infinity)) return;
+    this.progress(true); // an answer that is waiting to be read is not late
+    this.timers.fireDue();
+    this.setAlarm();
+  }
+
+  private setAlarm(): void {
+    const deadlineUs = this.timers.first?.deadlineUs ?? Infinity;
+    // Node's timers count in milliseconds, so a slightly earlier deadline is not worth a new one.
+    if (deadlineUs + 1000 >= this.alarmUs || deadlineUs === Infinity) return;
+    clearTimeout(this.alarm);
+    const delayMs = Math.min(Math.max(1, Math.ceil((deadlineUs - nowUs()) / 1000)), LONGEST_TIMEOUT_MS);
+    this.alarmUs = deadlineUs;
+    this.alarm = setTimeout(this.onAlarm, delayMs).unref();
+  }
+
+  private readonly onAlarm = (): void => {
+    this.alarmUs = Infinity;
+    this.fireTimers();
+    this.setAlarm();
+    settle();
+  };
+
+  private onReadable(): void {
+    const { arrivals } = this;
+    this.serve();
+    this.progress(false);
+    settle();
+    if (this.arrivals !== arrivals) this.expect();
+  }
+
+  private queueTurn(): void {
+    if (this.turnQueued) return;
+    this.turnQueued = true;
+    this.turnDueUs = nowUs() + TURN_US;
+    setImmediate(this.onTurn);
+  }
+
+  private readonly onTurn = (): void => {
+    const wasBusy = this.overdue;
+    this.turnQueued = this.overdue = false;
+    if (this.keepsAlive !== this.holds > 0) native.keepAlive((this.keepsAlive = this.holds > 0));
+    if (wasBusy) {
+      // Work is flowing, so stay awake for it.
+      this.queueTurn();
+      this.expect();
+    } else if (this.awake.size > 0) {
+      const sleepers = [...this.awake];
+      this.awake.clear();
+      for (const source of sleepers) source.sleep();
+      barrier();
+    }
+    this.progress(false);
+    settle();
+  };
+
+  private readonly spinSoon = behindPromises(() => this.spin());
+
+  private readonly spin = (): void => {
+    const { deferred, arrivals } = this;
+    const endUs = nowUs() + this.spinBudget.us;
+    this.spinQueued = false;
+    this.queueTurn();
+    if (endUs > this.turnDueUs) {
+      this.overdue = true;
+      return;
+    }
+    let round = 1;
+    for (; this.deferred === deferred && this.arrivals === arrivals; round++) {
+      this.progress(true);
+      settle();
+      if ((round & 7) !== 0 && this.networkSources.length === 0) continue;
+      if (this.deferred === deferred && this.arrivals === arrivals && nowUs() > endUs) {
+        this.spinBudget.onGivenUp();
+        return;
+      }
+    }
+    if (round > 2) this.spinBudget.onFound(); // work that was there at once says nothing of spinning
+    if (this.deferred === deferred) this.expect();
+  };
+}
+
+const RESOLVED = Promise.resolve();
+
+/** A listener's exception is an uncaught one, as with any emitter, and not a rejection. */
+function runDeferred(callback: () => void): void {
+  try {
+    callback();
+  } catch (error) {
+    process.nextTick(() => {
+      throw error;
+    });
+  }
+}
+
+export const reactor = new Reactor();

@@ -1,0 +1,78 @@
+import { copies, CopyOp } from '../../core/memory/copy-queue.js';
+import { hex, invalid } from '../../base/errors.js';
+import { Right, type Grant } from '../../core/memory/grant.js';
+import type { KeyTable } from '../../core/memory/keys.js';
+import { Range } from '../../core/memory/range.js';
+import type { SendQueue, SendRequest } from '../../core/queues/send-queue.js';
+import { address, bytes, isBytes, object, word, type Unchecked } from '../arguments.js';
+import { slotAt } from '../mr.js';
+import { badSgList } from './sg-list.js';
+import type { Sge } from '../work-requests.js';
+
+const range = new Range();
+
+function holdsRange(grant: Grant | undefined): grant is Grant {
+  return grant?.permits(range, grant.pd, Right.GATHER) === true;
+}
+
+/** Inline data needs no key, but the key is the quickest way from our made-up address to the bytes. */
+function findRegion(keys: KeyTable, lkey: unknown): Grant {
+  const named = typeof lkey === 'number' ? keys.find(lkey | 0) : undefined;
+  if (holdsRange(named)) return named;
+  const placed = keys.at(slotAt(range.addr));
+  const found = holdsRange(placed) ? placed : keys.all().find(holdsRange);
+  if (found !== undefined) return found;
+  throw invalid(
+    `no live region holds ${range.length} bytes at ${hex(range.addr)}; inline data can also be given as plain bytes`,
+  );
+}
+
+function tooLong(sq: SendQueue, length: number): Error {
+  return invalid(`inline data of at least ${length} bytes, but max_inline_data is ${sq.maxInline}`);
+}
+
+function copyBytes(sq: SendQueue, source: Uint8Array, at: number, room: number): number {
+  const { length } = source;
+  if (length > room) throw tooLong(sq, sq.maxInline - room + length);
+  if (length > 0) sq.inlineMemory().witness.set(source, at);
+  return length;
+}
+
+function copySge(
+  sq: SendQueue,
+  keys: KeyTable,
+  { addr, length, lkey }: Unchecked<Sge>,
+  at: number,
+  room: number,
+): number {
+  const take = word('length', length) >>> 0;
+  if (take > room) throw tooLong(sq, sq.maxInline - room + take);
+  if (take === 0) return 0;
+  range.addr = address('addr', addr);
+  range.length = take;
+  const region = findRegion(keys, lkey);
+  const { slot } = sq.inlineMemory();
+  copies.begin();
+  region.append(range, 0, take);
+  copies.turn();
+  copies.span(slot, at, take);
+  copies.commit(CopyOp.STAGING, take);
+  copies.flush();
+  return take;
+}
+
+/** WR-5: copies the payload now. */
+export function readInline(sgList: unknown, request: SendRequest, sq: SendQueue, keys: KeyTable): void {
+  const list = sgList ?? [];
+  if (!Array.isArray(list) || list.length > sq.maxSge) throw badSgList(list, sq.maxSge, 'max_send_sge');
+  let total = 0;
+  for (let index = 0; index < list.length && index < sq.maxSge; index++) {
+    const entry: unknown = list[index];
+    const at = request.inlineOffset + total;
+    const room = sq.maxInline - total;
+    if (!isBytes(entry)) total += copySge(sq, keys, object('an sg_list entry', entry), at, room);
+    else total += copyBytes(sq, bytes('an sg_list entry', entry), at, room);
+  }
+  request.local.count = 0;
+  request.local.bytes = total;
+}

@@ -1,0 +1,229 @@
+import { settle } from '../../core/after-call.js';
+import { Burst, Row } from '../../core/queues/burst.js';
+import { QpState, QpType, WcFlags, WrOpcode } from '../../base/constants.js';
+import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
+import { Motion, OPERATIONS, type Operation } from '../../core/rules/operations.js';
+import type { QueuePair } from '../../core/queues/queue-pair.js';
+import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
+import { completeChannel, postChannel, trace } from '../../core/trace.js';
+import { Ah } from '../ah.js';
+import { flags, integer, word } from '../arguments.js';
+import { readInline } from './inline.js';
+import { sibling, type Lifetime } from '../lifetime.js';
+import { readLocalRequest } from './local-requests.js';
+import { markBad, queueFull, reentered } from './post-recv.js';
+import { readBurst, unpackRow } from './read-burst.js';
+import { readSgList } from './sg-list.js';
+
+/** Any work request, before it has been checked. */
+interface Unchecked {
+  wr_id?: unknown;
+  opcode?: unknown;
+  send_flags?: unknown;
+  sg_list?: unknown;
+  remote_addr?: unknown;
+  rkey?: unknown;
+  imm_data?: unknown;
+  invalidate_rkey?: unknown;
+  compare_add?: unknown;
+  swap?: unknown;
+  ah?: unknown;
+  remote_qpn?: unknown;
+  remote_qkey?: unknown;
+}
+
+const { RTS } = QpState;
+const WITH_IMM: number = WcFlags.WITH_IMM;
+
+const burst = new Burst();
+/** A getter may post to another queue pair while a burst is being read. */
+let burstInUse = false;
+
+const operand = new BigInt64Array(1);
+/** The low and the high half of the operand last read. */
+const halves = new Int32Array(operand.buffer);
+
+/** A negative one counts modulo 2^64, so that adding -1 subtracts. */
+export function readOperand(name: string, value: unknown): void {
+  if (typeof value === 'number' && Number.isSafeInteger(value)) {
+    halves[0] = value;
+    halves[1] = Math.floor(value / 2 ** 32);
+  } else if (typeof value === 'bigint' && value >= -0x8000000000000000n && value <= 0xffffffffffffffffn)
+    operand[0] = value;
+  else throw badArgument(name, value, 'a 64-bit integer: a bigint, or a number that is exact');
+}
+
+function readOperands(wr: Unchecked, request: SendRequest): void {
+  readOperand('compare_add', wr.compare_add);
+  request.compareAddLow = halves[0];
+  request.compareAddHigh = halves[1];
+  if (request.op.opcode !== WrOpcode.ATOMIC_CMP_AND_SWP) return;
+  readOperand('swap', wr.swap);
+  request.swapLow = halves[0];
+  request.swapHigh = halves[1];
+}
+
+function readWideAddress(value: unknown, request: SendRequest): void {
+  if (typeof value !== 'bigint' || BigInt.asUintN(64, value) !== value) {
+    throw badArgument('remote_addr', value, 'an integer from 0 to 2^53 - 1, or a bigint up to 2^64 - 1');
+  }
+  request.remote.addr = Number(value);
+  request.wideAddress = Number.isSafeInteger(request.remote.addr) ? undefined : value;
+}
+
+function readRemote(wr: Unchecked, request: SendRequest): void {
+  const { remote } = request;
+  const addr = wr.remote_addr;
+  if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) {
+    remote.addr = addr;
+    request.wideAddress = undefined;
+  } else readWideAddress(addr, request);
+  remote.key = word('rkey', wr.rkey);
+  remote.length = request.local.bytes;
+}
+
+/** Takes lists of send requests for one queue pair (WR-1, WR-2). */
+export class SendPoster {
+  private readonly isDatagram: boolean;
+  private readonly single: unknown[] = [undefined];
+  private posting = false;
+  /** Of the request being read. */
+  private index = 0;
+
+  constructor(
+    private readonly qp: QueuePair,
+    private readonly lifetime: Lifetime,
+  ) {
+    this.isDatagram = qp.type === QpType.UD;
+  }
+
+  /** All of the caller's getters run before the engine checks a key, so none can pull a buffer from under it. */
+  post(wr: unknown): void {
+    const { qp } = this;
+    if (this.posting) throw reentered();
+    this.index = 0;
+    this.posting = true;
+    try {
+      if (qp.state < RTS) throw this.wrongState();
+      qp.sq.rewindIfIdle();
+      const list = Array.isArray(wr) ? (wr as unknown[]) : this.listOf(wr);
+      for (const { length } = list; this.index < length;) {
+        if (this.addBurst(list, length)) continue;
+        this.add(list[this.index]);
+        this.index++;
+      }
+    } catch (error) {
+      throw markBad(error, this.index);
+    } finally {
+      this.posting = false;
+      this.single[0] = undefined;
+      if (qp.sq.done !== qp.sq.posted) qp.kick();
+      settle();
+    }
+  }
+
+  private listOf(wr: unknown): unknown[] {
+    this.single[0] = wr;
+    return this.single;
+  }
+
+  /** Takes the next requests as a burst, if they are one and nothing is ahead of them. */
+  private addBurst(list: unknown[], length: number): boolean {
+    const { qp } = this;
+    const { sq } = qp;
+    if (qp.engine.runBurst === undefined || sq.done !== sq.posted || sq.maxSge === 0 || burstInUse)
+      return false;
+    if (postChannel.hasSubscribers || completeChannel.hasSubscribers) return false;
+    const most = Math.min(length - this.index, sq.slots.capacity - sq.slots.used, Row.MOST);
+    burstInUse = true;
+    try {
+      readBurst(burst, list, this.index, most, qp);
+    } finally {
+      burstInUse = false;
+      if (burst.count > 0) this.runBurst();
+    }
+    return burst.count > 0;
+  }
+
+  private runBurst(): void {
+    const { qp } = this;
+    const { count } = burst;
+    if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
+    const done = qp.state === RTS && count <= qp.sendCq.free ? (qp.engine.runBurst?.(burst) ?? 0) : 0;
+    for (let row = done; row < count; row++) {
+      unpackRow(burst, row, qp.sq.vacancy());
+      qp.sq.push();
+    }
+    this.index += count;
+  }
+
+  private add(given: unknown): void {
+    const { qp } = this;
+    const { sq } = qp;
+    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
+    const wr: Unchecked = given;
+    const { opcode, send_flags: givenFlags, wr_id: id } = wr;
+    const op = typeof opcode === 'number' ? OPERATIONS[opcode] : undefined;
+    if (op === undefined) throw badArgument('opcode', opcode, 'a WrOpcode');
+    const sendFlags =
+      givenFlags === undefined ? Flag.SIGNALED : flags('send_flags', givenFlags, Flag.ALL, 'SendFlags');
+    if (sq.slots.used >= sq.slots.capacity) throw queueFull('max_send_wr', sq.slots.capacity);
+
+    const request = sq.vacancy();
+    if (request.op !== op) request.op = op;
+    request.flags = sendFlags | qp.forcedFlags;
+    request.packets = 0;
+    if ((sendFlags & Flag.INLINE) === 0 && op.motion !== Motion.LOCAL) {
+      readSgList(wr.sg_list, request.local, sq.maxSge, 'max_send_sge');
+    } else this.readWithoutKeys(wr, request, op);
+    if (op.right !== 0) readRemote(wr, request);
+    if (op.wcFlags !== 0 || op.motion > Motion.WRITE || this.isDatagram) this.readRest(wr, request, op);
+    if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
+    request.id = id;
+    sq.push();
+    if (postChannel.hasSubscribers) this.trace(request);
+  }
+
+  private readWithoutKeys(wr: Unchecked, request: SendRequest, op: Operation): void {
+    const { qp } = this;
+    if ((request.flags & Flag.INLINE) === 0) {
+      request.local.count = request.local.bytes = 0;
+      request.apply = readLocalRequest(op.opcode, wr, qp, this.lifetime);
+    } else if (op.motion <= Motion.WRITE) readInline(wr.sg_list, request, qp.sq, qp.keys);
+    else throw invalid(`send_flags has INLINE, which only a send or a write takes, not ${op.name}`);
+  }
+
+  private readRest(wr: Unchecked, request: SendRequest, op: Operation): void {
+    const { qp } = this;
+    if (op.wcFlags === WITH_IMM) request.immediate = word('imm_data', wr.imm_data);
+    else if (op.wcFlags !== 0) request.immediate = word('invalidate_rkey', wr.invalidate_rkey);
+    if (op.motion === Motion.ATOMIC) readOperands(wr, request);
+    if ((op.types & (1 << qp.type)) === 0) return; // E-4, in its turn
+    if (this.isDatagram) {
+      const ah = sibling('ah', wr.ah, Ah, this.lifetime);
+      request.path = ah.path;
+      request.pathPd = ah.pd.domain.id;
+      request.remoteQpn = integer('remote_qpn', wr.remote_qpn, 0, 0xffffff);
+      request.remoteQkey = word('remote_qkey', wr.remote_qkey);
+    } else if (qp.maxRdAtomic === 0 && (op.motion === Motion.READ || op.motion === Motion.ATOMIC)) {
+      throw invalid(`${op.name} needs a max_rd_atomic above 0`);
+    }
+  }
+
+  private wrongState(): VerbsError {
+    this.lifetime.check();
+    return invalid(
+      `QP ${this.qp.qpn} is in ${QpState[this.qp.state]}; sends can be posted once it has reached RTS`,
+    );
+  }
+
+  private trace({ id, op, local }: SendRequest): void {
+    trace(postChannel, {
+      qp_num: this.qp.qpn,
+      queue: 'send',
+      wr_id: id,
+      opcode: op.opcode,
+      length: local.bytes,
+    });
+  }
+}

@@ -1,0 +1,55 @@
+import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
+import type { Range, RangeList } from '../../core/memory/range.js';
+import { address, badWord, isWord, type Unchecked } from '../arguments.js';
+import type { Sge } from '../work-requests.js';
+
+export function badSgList(sgList: unknown, maxSge: number, capName: string): VerbsError {
+  if (!Array.isArray(sgList)) return badArgument('sg_list', sgList, 'an array');
+  return invalid(`sg_list has ${sgList.length} entries, but ${capName} is ${maxSge}`);
+}
+
+function badSge(sge: unknown): VerbsError {
+  return badArgument(
+    'an sg_list entry',
+    sge,
+    '{ addr, length, lkey }, as mr.sge() gives it; plain bytes need SendFlags.INLINE',
+  );
+}
+
+/** Copies one entry, reading each of its fields once. */
+function readSge(sge: unknown, into: Range): number {
+  if (typeof sge !== 'object' || sge === null) throw badSge(sge);
+  const { addr, length, lkey }: Unchecked<Sge> = sge;
+  if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;
+  else if (addr === undefined) throw badSge(sge);
+  else into.addr = address('addr', addr);
+  // Not `word`, which V8 stops inlining here once set-up code has called it often.
+  if (!isWord(lkey)) throw badWord('lkey', lkey);
+  if (!isWord(length)) throw badWord('length', length);
+  into.key = lkey | 0;
+  return (into.length = length >>> 0);
+}
+
+/** Copies the caller's list (WR-4). */
+export function readSgList(sgList: unknown, into: RangeList, maxSge: number, capName: string): void {
+  let count = 0;
+  let bytes = 0;
+  if (sgList !== undefined) {
+    if (!Array.isArray(sgList)) throw badSgList(sgList, maxSge, capName);
+    const entries = sgList.length;
+    if (!(entries <= maxSge)) throw badSgList(sgList, maxSge, capName);
+    if (entries === 1) {
+      into.count = (into.bytes = readSge(sgList[0], into.first)) === 0 ? 0 : 1;
+      return;
+    }
+    for (let index = 0, range = into.first; index < entries;) {
+      const length = readSge(sgList[index++], range);
+      if (length === 0) continue;
+      count++;
+      bytes += length;
+      if (index < entries) range = range.extend();
+    }
+  }
+  into.count = count;
+  into.bytes = bytes;
+}

@@ -1,0 +1,203 @@
+#include "native/copy/copy_queue.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "native/copy/copy_sge.h"
+
+namespace soft_rdma {
+namespace {
+
+enum Operation : uint8_t {
+  kCopy,
+  kOrdered,
+  kStaging,
+  kFetchAdd,
+  kCompareSwap,
+  kRowsOut,
+  kOrderedRowsOut,
+  kRowsIn
+};
+
+bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
+
+bool isSeries(uint32_t operation) { return operation >= kRowsOut && operation <= kRowsIn; }
+
+}  // namespace
+
+uint32_t CopyQueue::addPolicy(std::unique_ptr<CopyPolicy> policy) {
+  auto place = std::ranges::find(policies_, std::unique_ptr<CopyPolicy>());
+  if (place == policies_.end()) place = policies_.emplace(place);
+  *place = std::move(policy);
+  return static_cast<uint32_t>(place - policies_.begin());
+}
+
+void CopyQueue::run() {
+  const uint32_t cellsInUse = cells_->header.cellsInUse;
+  if (cellsInUse > kCells) {
+    refuse();
+    return;
+  }
+  CopyPolicy* const chosen = policy(cells_->header.policy);
+  const Cell* const end = cells_.get() + cellsInUse;
+  // JavaScript reads a peer's indexes with plain loads. On arm64 the copies must not read ahead of those.
+  std::atomic_thread_fence(std::memory_order_acquire);
+
+  for (const Cell* cell = cells_.get() + 1; cell < end;) {
+    if (order_.settled()) cell = runTinyCopies(cell, end, chosen);
+    if (cell < end) cell = runCommand(cell, end, chosen);
+  }
+  order_.settle();
+  slots_.forgetLocations();
+  std::atomic_thread_fence(std::memory_order_release);
+}
+
+// Most commands are tiny copies of one span to another, which need no lists and no decision. Runs them up to
+// the first command that is anything else, a bad one included, and returns where that starts.
+[[gnu::always_inline]] inline const CopyQueue::Cell* CopyQueue::runTinyCopies(const Cell* cell,
+                                                                              const Cell* end,
+                                                                              CopyPolicy* policy) {
+  Slots& slots = slots_;
+  size_t countedBytes = 0;
+  for (; end - cell >= 3; cell += 3) {
+    const uint32_t operation = cell->command.operation;
+    const size_t bytes = cell->command.bytes;
+    if (operation > kStaging || cell->command.sources != 1 || cell->command.targets != 1 ||
+        bytes >= CopyPolicy::kTinyBytes) [[unlikely]]
+      break;
+    const Span& from = cell[1].span;
+    const Span& to = cell[2].span;
+    Piece source;
+    Piece target;
+    if (from.bytes < bytes || to.bytes < bytes ||
+        !slots.resolve(from.slot, from.offset, from.bytes, source) ||
+        !slots.resolve(to.slot, to.offset, to.bytes, target)) [[unlikely]]
+      break;
+    if (operation != kStaging) countedBytes += bytes;
+    copyCached(target.data, source.data, bytes, operation == kOrdered);
+  }
+  if (policy != nullptr) policy->countCached(countedBytes);
+  return cell;
+}
+
+// Returns where the next command starts.
+[[gnu::noinline]] const CopyQueue::Cell* CopyQueue::runCommand(const Cell* cell, const Cell* end,
+                                                               CopyPolicy* policy) {
+  const Command command = cell->command;
+  const size_t spans = size_t{command.sources} + command.targets;
+  const size_t cells = 1 + spans + (isAtomic(command.operation) || isSeries(command.operation) ? 1 : 0);
+  if (cells > static_cast<size_t>(end - cell)) {
+    refuse();
+    return end;
+  }
+  if (pieces_.size() < spans) pieces_.resize(spans);
+  bool done = false;
+  if (isSeries(command.operation)) {
+    done = runSeries(command, cell + 1, policy);
+  } else {
+    done = isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
+  }
+
+  if (!done) refuse();
+  return cell + cells;
+}
+
+// Checks every span, and cuts the list to `bytes`. False if a span is bad or the list holds less.
+[[gnu::always_inline]] inline bool CopyQueue::resolve(const Cell* cell, std::span<Piece> pieces,
+                                                      size_t bytes) {
+  for (Piece& piece : pieces) {
+    const Span& span = cell++->span;
+    if (!slots_.resolve(span.slot, span.offset, span.bytes, piece)) return false;
+    piece.bytes = std::min(piece.bytes, bytes);
+    bytes -= piece.bytes;
+  }
+  return bytes == 0;
+}
+
+[[gnu::always_inline]] inline void CopyQueue::copy(std::span<const Piece> targets,
+                                                   std::span<const Piece> sources, size_t bytes, bool ordered,
+                                                   CopyPolicy* policy) {
+  const CachelessKernel* kernel = policy != nullptr ? policy->choose(targets, sources, bytes) : nullptr;
+  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.settled() &&
+      bytes < Mapping::kPrefaultBytes) {
+    copyCached(targets[0].data, sources[0].data, bytes, ordered);
+  } else {
+    copySge(targets, sources, bytes, kernel, ordered, order_);
+  }
+}
+
+[[gnu::always_inline]] inline bool CopyQueue::runCopy(const Command& command, const Cell* spans,
+                                                      CopyPolicy* policy) {
+  const auto sources = std::span(pieces_).first(command.sources);
+  const auto targets = std::span(pieces_).subspan(command.sources, command.targets);
+  if (command.operation > kStaging || !resolve(spans, sources, command.bytes) ||
+      !resolve(spans + command.sources, targets, command.bytes)) {
+    return false;
+  }
+  copy(targets, sources, command.bytes, command.operation == kOrdered,
+       command.operation == kStaging ? nullptr : policy);
+  return true;
+}
+
+[[gnu::always_inline]] inline bool CopyQueue::runSeries(const Command& command, const Cell* spans,
+                                                        CopyPolicy* policy) {
+  if (command.sources != 1 || command.targets != 1 || command.bytes > rows_.size()) return false;
+  Piece first;
+  Piece second;
+  if (!slots_.resolve(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, first) ||
+      !slots_.resolve(spans[1].span.slot, spans[1].span.offset, spans[1].span.bytes, second)) {
+    return false;
+  }
+  const Row origin = spans[2].row;
+  const bool ordered = command.operation == kOrderedRowsOut;
+  const bool inward = command.operation == kRowsIn;
+  size_t tinyBytes = 0;
+  bool inside = true;
+  for (const Cell& cell : rows_.first(command.bytes)) {
+    const size_t bytes = cell.row.bytes;
+    const size_t inFirst = cell.row.first - origin.first;
+    const size_t inSecond = cell.row.second - origin.second;
+    inside = inFirst + bytes <= first.bytes && inSecond + bytes <= second.bytes;
+    if (!inside) [[unlikely]]
+      break;
+    if (bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
+      uint8_t* const ours = first.data + inFirst;
+      uint8_t* const theirs = second.data + inSecond;
+      copyCached(inward ? ours : theirs, inward ? theirs : ours, bytes, ordered);
+      tinyBytes += bytes;
+    } else {
+      const Piece ours = first.part(inFirst, bytes);
+      const Piece theirs = second.part(inSecond, bytes);
+      copy({inward ? &ours : &theirs, 1}, {inward ? &theirs : &ours, 1}, bytes, ordered, policy);
+    }
+  }
+  if (policy != nullptr) policy->countCached(tinyBytes);
+  return inside;
+}
+
+bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
+  uint64_t old = 0;
+  if (command.sources != 1 || spans->span.bytes != sizeof old) return false;
+  const auto source = std::span(pieces_).first(1);
+  const auto targets = std::span(pieces_).subspan(1, command.targets);
+  if (!resolve(spans, source, sizeof old) || !resolve(spans + 1, targets, targets.empty() ? 0 : sizeof old) ||
+      reinterpret_cast<uintptr_t>(source[0].data) % sizeof old != 0) {
+    return false;
+  }
+
+  order_.settle();
+  const Operands operands = spans[1 + command.targets].operands;
+  auto* word = reinterpret_cast<uint64_t*>(source[0].data);
+  // These builtins are full barriers on arm64 too.
+  old = command.operation == kFetchAdd
+            ? __sync_fetch_and_add(word, operands.compareOrAdd)
+            : __sync_val_compare_and_swap(word, operands.compareOrAdd, operands.swap);
+  const auto* result = reinterpret_cast<const uint8_t*>(&old);
+  for (const Piece& target : targets) {
+    moveBytes(target.data, result, target.bytes);
+    result += target.bytes;
+  }
+  return true;
+}
+
+}  // namespace soft_rdma
