@@ -14,7 +14,7 @@ export interface DriveOptions {
   /** Asked between slices; true stops the loop where it is. It may throw. */
   until?: () => boolean;
   /** The loop may go any time without progress. */
-  patient?: boolean;
+  waitsForever?: boolean;
   /** Sleep on the completion queue when there is nothing to do. */
   events?: boolean;
 }
@@ -39,7 +39,7 @@ class Run {
 
   tick(now: number): void {
     const { loop } = this;
-    const { seconds = Infinity, patient } = this.options;
+    const { seconds = Infinity, waitsForever } = this.options;
     if (Number.isNaN(this.startedAt)) this.startedAt = this.progressAt = now;
     if (loop.count !== this.count) {
       this.count = loop.count;
@@ -47,7 +47,7 @@ class Run {
     }
     if (now - this.startedAt >= seconds * 1000) loop.windDown();
     // A long message gets a further millisecond for each kilobyte.
-    if (!patient && now - this.progressAt > STALL_MS + loop.size / 1000) {
+    if (!waitsForever && now - this.progressAt > STALL_MS + loop.size / 1000) {
       throw new Failure(
         `no progress for ${STALL_MS / 1000} s after ${loop.count} messages; check that both sides have ` +
           'the same options and that UDP passes between them (UC and UD do not resend what is lost)',

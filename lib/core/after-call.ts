@@ -2,23 +2,23 @@
 // queues that the pass is walking. It runs as the verbs call returns.
 
 const tasks: (() => void)[] = [];
-let settling = false;
+let running = false;
 
-export function afterwards(task: () => void): void {
-  if (tasks.push(task) === 1) queueMicrotask(settle);
+export function afterCall(task: () => void): void {
+  if (tasks.push(task) === 1) queueMicrotask(endCall);
 }
 
-export function settle(): void {
-  if (tasks.length !== 0 && !settling) runTasks();
+export function endCall(): void {
+  if (tasks.length !== 0 && !running) runTasks();
 }
 
 function runTasks(): void {
   let started = 0;
-  settling = true;
+  running = true;
   try {
     while (started < tasks.length) tasks[started++]();
   } finally {
     tasks.splice(0, started);
-    settling = false;
+    running = false;
   }
 }

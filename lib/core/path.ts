@@ -28,7 +28,7 @@ export interface Link {
   /** How many batches have left. */
   readonly batches: number;
   /** How often the owner has run out of things to do. */
-  readonly lulls: number;
+  readonly idlePeriod: number;
   /** May flush, so it comes before a packet's copy command is begun. */
   hasRoom(bytes: number): boolean;
   /** Adds a packet to the batch and returns its offset in the buffer. */
@@ -39,9 +39,9 @@ export interface Link {
   waitForRoom(sender: Sender): void;
   /** Calls `resume` once the packets that are being received are done with. */
   runAfterBatch(sender: Sender): void;
-  owe(acknowledger: Acknowledger): void;
+  queueAck(acknowledger: Acknowledger): void;
   /** Has the batch leave as soon as the packets that are being received are done with. */
-  hurry(): void;
+  flushAfterBatch(): void;
   /** Sends the batch now, or with `urgent` false once it fills, a poll finds nothing or the turn ends. */
   send(urgent: boolean): void;
 }

@@ -1,5 +1,5 @@
 import { channel, type Channel } from 'node:diagnostics_channel';
-import { afterwards } from './after-call.js';
+import { afterCall } from './after-call.js';
 
 export const postChannel = channel('soft-rdma:post');
 export const completeChannel = channel('soft-rdma:complete');
@@ -8,5 +8,5 @@ export const stateChannel = channel('soft-rdma:state');
 
 /** Subscribers are user code, so they wait until the engine is done. */
 export function trace(to: Channel, message: object): void {
-  afterwards(() => to.publish(message));
+  afterCall(() => to.publish(message));
 }

@@ -14,12 +14,12 @@ export abstract class BatchingLink implements Link {
   closed = false;
   sendError: string | undefined = undefined;
   batches = 0;
-  lulls = 0;
+  idlePeriod = 0;
   protected receiving = false;
   protected readonly waiting = new Set<Sender>();
-  private readonly owed: Acknowledger[] = [];
+  private readonly queuedAcks: Acknowledger[] = [];
   private readonly afterBatch: Sender[] = [];
-  private hurried = false;
+  private flushDue = false;
 
   constructor(readonly context: Context) {}
 
@@ -44,24 +44,24 @@ export abstract class BatchingLink implements Link {
     this.afterBatch.push(sender);
   }
 
-  owe(acknowledger: Acknowledger): void {
-    this.owed.push(acknowledger);
+  queueAck(acknowledger: Acknowledger): void {
+    this.queuedAcks.push(acknowledger);
   }
 
-  hurry(): void {
-    this.hurried = true;
+  flushAfterBatch(): void {
+    this.flushDue = true;
   }
 
   send(urgent: boolean): void {
-    if (this.receiving) this.hurried = true;
+    if (this.receiving) this.flushDue = true;
     else if (urgent) this.flush();
     else this.flushSoon();
   }
 
   protected flush(): void {
-    const { owed } = this;
-    while (owed.length > 0) owed.pop()?.sendAcknowledgement();
-    this.hurried = false;
+    const { queuedAcks } = this;
+    while (queuedAcks.length > 0) queuedAcks.pop()?.sendAcknowledgement();
+    this.flushDue = false;
     this.sendBatch();
   }
 
@@ -81,8 +81,8 @@ export abstract class BatchingLink implements Link {
     copies.flush();
     while (afterBatch.length > 0) afterBatch.pop()?.resume();
     this.receiving = false;
-    if (this.hurried) this.flush();
-    else if (this.owed.length > 0) this.flushSoon();
+    if (this.flushDue) this.flush();
+    else if (this.queuedAcks.length > 0) this.flushSoon();
   }
 
   /** Oldest first. One that finds no room again goes to the back, and the rest keep their places. */

@@ -19,7 +19,7 @@ import type { NetworkLink } from './network.js';
 import { reactor, type NetworkSource } from '../runtime/reactor.js';
 
 /** The words of a row in a native packet table. */
-const enum Row {
+const enum PacketRow {
   OFFSET,
   LENGTH,
   GID,
@@ -60,12 +60,12 @@ function openSocket(gid: Gid, port: number, group: Gid | undefined, offload: boo
 }
 
 function readRow(table: Int32Array, at: number, peer: Gid, envelope: Envelope): number {
-  const details = table[at + Row.DETAILS];
-  peer.read(table, at + Row.GID);
+  const details = table[at + PacketRow.DETAILS];
+  peer.read(table, at + PacketRow.GID);
   envelope.trafficClass = (details >> 16) & 0xff;
   envelope.hopLimit = details >>> 24;
-  envelope.ipId = Math.max(0, table[at + Row.OUTCOME]);
-  envelope.udpPayloadBytes = table[at + Row.LENGTH];
+  envelope.ipId = Math.max(0, table[at + PacketRow.OUTCOME]);
+  envelope.udpPayloadBytes = table[at + PacketRow.LENGTH];
   return details & 0xffff;
 }
 
@@ -99,8 +99,8 @@ class Inlet implements NetworkSource {
     if (rows > 0) this.link.receive(this.arrival, this.table, rows);
   }
 
-  lull(): void {
-    this.link.lull();
+  onIdle(): void {
+    this.link.onIdle();
   }
 
   close(): void {
@@ -114,12 +114,12 @@ class Inlet implements NetworkSource {
 const gathering = new Set<UdpLink>();
 let watchesExit = false;
 
-function lullAll(): void {
+function flushAll(): void {
   for (const link of gathering) link.endTurn();
   gathering.clear();
 }
 
-const lullAllSoon = behindPromises(lullAll);
+const flushAllSoon = behindPromises(flushAll);
 
 /** RoCEv2 over an unprivileged UDP socket. */
 export class UdpLink extends BatchingLink implements NetworkLink {
@@ -161,8 +161,8 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     this.table = new Int32Array(socket.sendTable);
     this.memory = Memory.own(socket.sendBytes);
     this.slot = this.memory.slot;
-    this.retry = reactor.timer(() => this.lull());
-    if (!watchesExit) process.once('exit', lullAll);
+    this.retry = reactor.timer(() => this.onIdle());
+    if (!watchesExit) process.once('exit', flushAll);
     watchesExit = true;
   }
 
@@ -174,11 +174,11 @@ export class UdpLink extends BatchingLink implements NetworkLink {
 
   add(path: Path, bytes: number): number {
     const { table, bytes: offset } = this;
-    const at = this.rows++ << Row.SHIFT;
-    table[at + Row.OFFSET] = offset;
-    table[at + Row.LENGTH] = bytes + ICRC_BYTES;
-    path.destination.write(table, at + Row.GID);
-    table[at + Row.DETAILS] = path.udpPort | (path.trafficClass << 16) | (path.hopLimit << 24);
+    const at = this.rows++ << PacketRow.SHIFT;
+    table[at + PacketRow.OFFSET] = offset;
+    table[at + PacketRow.LENGTH] = bytes + ICRC_BYTES;
+    path.destination.write(table, at + PacketRow.GID);
+    table[at + PacketRow.DETAILS] = path.udpPort | (path.trafficClass << 16) | (path.hopLimit << 24);
     this.bytes = offset + bytes + ICRC_BYTES;
     return offset;
   }
@@ -188,12 +188,12 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     const { envelope } = arrival;
     reactor.noteArrival();
     this.beginReceiving();
-    for (let at = 0; at < rows << Row.SHIFT; at += 1 << Row.SHIFT) {
-      const offset = table[at + Row.OFFSET];
-      const length = table[at + Row.LENGTH];
+    for (let at = 0; at < rows << PacketRow.SHIFT; at += 1 << PacketRow.SHIFT) {
+      const offset = table[at + PacketRow.OFFSET];
+      const length = table[at + PacketRow.LENGTH];
       envelope.sourcePort = readRow(table, at, envelope.source, envelope);
       this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
-      if (table[at + Row.OUTCOME] >= 0) dispatch(context, arrival, offset, length - ICRC_BYTES);
+      if (table[at + PacketRow.OUTCOME] >= 0) dispatch(context, arrival, offset, length - ICRC_BYTES);
       else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
       else context.counters.drop_bad_icrc++;
     }
@@ -201,8 +201,8 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   }
 
   /** The owner has nothing more to add for now. */
-  lull(): void {
-    this.lulls = (this.lulls + 1) & 0x3fffffff;
+  onIdle(): void {
+    this.idlePeriod = (this.idlePeriod + 1) & 0x3fffffff;
     this.flush();
     if (this.waiting.size === 0) return;
     if (this.rows === 0) this.resumeWaiting();
@@ -211,7 +211,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
 
   endTurn(): void {
     this.gathers = false;
-    this.lull();
+    this.onIdle();
   }
 
   join(group: Gid): void {
@@ -238,7 +238,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     if (this.gathers) return;
     this.gathers = true;
     // Behind the promises, since a caller that awaits a request may have a reply for its ACK to travel with.
-    if (gathering.size === 0) lullAllSoon();
+    if (gathering.size === 0) flushAllSoon();
     gathering.add(this);
   }
 
@@ -251,8 +251,12 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     if (rows === 0) return;
     this.sentRows = udpSend(this.socket.fd, sentRows, rows);
     this.sendError = undefined;
-    for (let at = sentRows << Row.SHIFT; at < this.sentRows << Row.SHIFT; at += 1 << Row.SHIFT) {
-      if (table[at + Row.OUTCOME] < 0) this.onRefused(table[at + Row.OUTCOME]);
+    for (
+      let at = sentRows << PacketRow.SHIFT;
+      at < this.sentRows << PacketRow.SHIFT;
+      at += 1 << PacketRow.SHIFT
+    ) {
+      if (table[at + PacketRow.OUTCOME] < 0) this.onRefused(table[at + PacketRow.OUTCOME]);
       else if (this.options.capture !== undefined) this.captureSent(this.options.capture, at);
     }
     if (this.sentRows < rows) this.awaitRoom();
@@ -274,7 +278,10 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     envelope.sourcePort = this.port;
     envelope.destinationPort = readRow(table, at, envelope.destination, envelope);
     capture.record(
-      ipPacket(envelope, new Uint8Array(this.view.buffer, table[at + Row.OFFSET], table[at + Row.LENGTH])),
+      ipPacket(
+        envelope,
+        new Uint8Array(this.view.buffer, table[at + PacketRow.OFFSET], table[at + PacketRow.LENGTH]),
+      ),
     );
   }
 }

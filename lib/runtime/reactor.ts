@@ -1,7 +1,7 @@
 import { randomFillSync } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { descriptorOrThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
 import type { Runtime } from '../core/runtime.js';
@@ -22,7 +22,7 @@ export interface MemorySource {
 export interface NetworkSource {
   progress(): void;
   /** Sends what it has gathered. */
-  lull(): void;
+  onIdle(): void;
 }
 
 const TURN_US = 1000;
@@ -185,7 +185,7 @@ class Reactor implements Runtime {
 
   private progressNetwork(): void {
     const sources = this.networkSources;
-    for (let index = 0; index < sources.length; index++) sources[index].lull();
+    for (let index = 0; index < sources.length; index++) sources[index].onIdle();
     if (sources.length > 2) this.serve('network');
     else for (let index = 0; index < sources.length; index++) sources[index].progress();
   }
@@ -218,14 +218,14 @@ class Reactor implements Runtime {
     this.alarmUs = Infinity;
     this.fireTimers();
     this.setAlarm();
-    settle();
+    endCall();
   };
 
   private onReadable(): void {
     const { arrivals } = this;
     this.serve();
     this.progress(false);
-    settle();
+    endCall();
     if (this.arrivals !== arrivals) this.expect();
   }
 
@@ -251,7 +251,7 @@ class Reactor implements Runtime {
       barrier();
     }
     this.progress(false);
-    settle();
+    endCall();
   };
 
   private readonly spinSoon = behindPromises(() => this.spin());
@@ -268,7 +268,7 @@ class Reactor implements Runtime {
     let round = 1;
     for (; this.deferred === deferred && this.arrivals === arrivals; round++) {
       this.progress(true);
-      settle();
+      endCall();
       if ((round & 7) !== 0 && this.networkSources.length === 0) continue;
       if (this.deferred === deferred && this.arrivals === arrivals && nowUs() > endUs) {
         this.spinBudget.onGivenUp();

@@ -1,4 +1,4 @@
-import { afterwards } from '../core/after-call.js';
+import { afterCall } from '../core/after-call.js';
 import type { Gid } from '../base/gid.js';
 import { ROCE_PORT } from '../base/limits.js';
 import type { Faults } from './options.js';
@@ -35,7 +35,7 @@ export class Fabric implements Wire {
 
   /** The filters are user code, so the packet meets them only once the engine that sent it is done. */
   carry(frame: Frame): void {
-    afterwards(() => {
+    afterCall(() => {
       for (const station of this.receiversOf(frame.envelope.destination)) this.launch(frame, station);
     });
   }

@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { setImmediate as nextTurn, setTimeout as sleepMs } from 'node:timers/promises';
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { Mtu } from '../base/constants.js';
 import { badArgument, invalid, VerbsError } from '../base/errors.js';
 import { Gid } from '../base/gid.js';
@@ -129,7 +129,7 @@ export class Network implements Disposable {
       envelope.destination = gid('dgid', dgid);
       integer("the packet's length", view.length, 1, MAX_PACKET_BYTES);
       this.#fabric.carry(frameOf(envelope, view, false));
-      settle();
+      endCall();
     };
     this.#fabric.add(station);
     return { gid: address.toString(), received, send, ...rule(() => this.#fabric.remove(station)) };
@@ -235,7 +235,7 @@ export class Network implements Disposable {
     if (this.#busy) throw invalid('the clock cannot be moved from inside a rule');
     this.#busy = true;
     try {
-      settle();
+      endCall();
       this.#rethrow();
       const moved = this.#fabric.runtime.step(limitUs);
       this.#rethrow();

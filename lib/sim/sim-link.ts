@@ -104,7 +104,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
 
   receive(frames: Frame[]): void {
     const { context, arrival } = this;
-    this.lulls++;
+    this.idlePeriod++;
     this.beginReceiving();
     for (const frame of frames) {
       const packet = packetOf(frame);
@@ -113,12 +113,12 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
         context.counters[packet.length < BTH_BYTES ? 'drop_malformed' : 'drop_bad_icrc']++;
       else {
         copies.flush(); // the last packet's payload is still to be copied from here
-        this.memory.witness.set(packet, BUFFER_BYTES);
+        this.memory.bytes.set(packet, BUFFER_BYTES);
         Object.assign(arrival.envelope, frame.envelope);
         dispatch(context, arrival, BUFFER_BYTES, packet.length);
       }
     }
-    this.hurry();
+    this.flushAfterBatch();
     this.endReceiving();
   }
 
@@ -153,7 +153,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     for (const { path, offset, bytes, resend } of outgoing) {
       const envelope = new Envelope();
       envelope.follow(path);
-      const frame = frameOf(envelope, this.memory.witness.subarray(offset, offset + bytes), resend);
+      const frame = frameOf(envelope, this.memory.bytes.subarray(offset, offset + bytes), resend);
       this.capture?.record(frame.ip);
       this.wire.carry(frame);
     }

@@ -1,4 +1,4 @@
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import type { Runtime } from '../core/runtime.js';
 import { Timer, TimerHeap } from '../runtime/timers.js';
 
@@ -52,7 +52,7 @@ export class VirtualRuntime implements Runtime {
     if (deadlineUs > limitUs) return false;
     this.timers.fireDue();
     this.afterStep();
-    settle();
+    endCall();
     return true;
   }
 

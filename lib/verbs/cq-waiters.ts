@@ -1,4 +1,4 @@
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import type { CompletionQueue } from '../core/queues/completion-queue.js';
 import type { WorkCompletion } from '../base/completion.js';
 import { VerbsError } from '../base/errors.js';
@@ -47,7 +47,7 @@ export class CqWaiters {
     const signal =
       options === undefined ? undefined : abortSignal(fields('options', options, ['signal']).signal);
     if (queue.count === 0) runtime.progress(queue.networkUsers > 0);
-    settle();
+    endCall();
     if (this.lifetime.closed) throw new VerbsError('ECANCELED', 'the completion queue is closed');
     const available = queue.count > 0 || queue.hasOverrun;
     // A loop that always finds work would otherwise starve timers and I/O.

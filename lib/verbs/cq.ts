@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { inspect, type InspectOptions } from 'node:util';
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { Armed, CompletionQueue } from '../core/queues/completion-queue.js';
 import type { WorkCompletion } from '../base/completion.js';
 import { EventType } from '../base/constants.js';
@@ -80,9 +80,9 @@ export class Cq<Id = number>
     checkMax(max);
     this.lifetime.check();
     this.#runtime.poll(queue.networkUsers > 0, queue.count === 0);
-    settle();
+    endCall();
     const taken = queue.count === 0 ? 0 : queue.popInto(array, max);
-    settle();
+    endCall();
     return taken;
   }
 
@@ -161,7 +161,7 @@ export class Cq<Id = number>
 
   #catchUp(): void {
     this.#runtime.progress(this.queue.networkUsers > 0);
-    settle();
+    endCall();
     this.lifetime.check();
   }
 

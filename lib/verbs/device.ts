@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { inspect, type InspectOptions } from 'node:util';
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { DeviceCapFlags, Mtu, PortState, type EventType } from '../base/constants.js';
 import { Context, type ManagementCall } from '../core/context.js';
 import { copies } from '../core/memory/copy-queue.js';
@@ -196,7 +196,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   /** @internal Runs what peers have sent so far, so that what comes next sees its effect (LB-5). */
   catchUp(): void {
     this.context.runtime.progress(this.port.networks.length > 0);
-    settle();
+    endCall();
     this.lifetime.check();
   }
 

@@ -1,5 +1,5 @@
 import { inspect, type InspectOptions } from 'node:util';
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { badArgument, invalid, VerbsError } from '../base/errors.js';
 import { LIMITS } from '../base/limits.js';
 import { summary } from './summary.js';
@@ -25,7 +25,7 @@ export class Quotas {
   }
 }
 
-export interface Mortal {
+export interface Teardown {
   /** Why it cannot be closed now, besides objects that depend on it. */
   obstacle?(): string | undefined;
   /** Removes the obstacle. */
@@ -42,7 +42,7 @@ export class Lifetime {
   /** The first parent is the device's. The quota has been checked. */
   constructor(
     readonly noun: string,
-    private readonly mortal: Mortal,
+    private readonly teardown: Teardown,
     readonly quotas: Quotas,
     private readonly quota?: Quota,
     private readonly parents: readonly Lifetime[] = [],
@@ -59,15 +59,15 @@ export class Lifetime {
   close(): void {
     if (this.closed) return;
     const [user] = this.dependents ?? [];
-    const obstacle = user === undefined ? this.mortal.obstacle?.() : `a ${user.noun} still uses it`;
+    const obstacle = user === undefined ? this.teardown.obstacle?.() : `a ${user.noun} still uses it`;
     if (obstacle !== undefined) throw new VerbsError('EBUSY', `cannot close the ${this.noun}: ${obstacle}`);
     this.end();
-    settle();
+    endCall();
   }
 
   dispose(): void {
     this.disposeQuietly();
-    settle();
+    endCall();
   }
 
   private disposeQuietly(): void {
@@ -76,12 +76,12 @@ export class Lifetime {
     const dependents = [...(this.dependents ?? [])];
     for (const dependent of dependents) if (dependent.quota === 'max_qp') dependent.disposeQuietly();
     for (const dependent of dependents) dependent.disposeQuietly();
-    this.mortal.clearObstacle?.();
+    this.teardown.clearObstacle?.();
     this.end();
   }
 
   private end(): void {
-    this.mortal.destroy();
+    this.teardown.destroy();
     this.closed = true;
     if (this.quota !== undefined) this.quotas.count(this.quota, -1);
     for (const parent of this.parents) parent.dependents?.delete(this);

@@ -4,7 +4,7 @@ import { Right, type Grant } from '../core/memory/grant.js';
 import { native } from '../base/native.js';
 import type { QueuePair } from '../core/queues/queue-pair.js';
 import { Range } from '../core/memory/range.js';
-import { HostEngine } from '../engines/direct/direct-engine.js';
+import { DirectEngine } from '../engines/direct/direct-engine.js';
 import { findNeighbour } from '../engines/loopback/neighbours.js';
 import { address, word } from './arguments.js';
 import type { RemoteMemory } from './work-requests.js';
@@ -12,7 +12,7 @@ import type { RemoteMemory } from './work-requests.js';
 const RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Right.VALID;
 
 function findSharedRegion(qp: QueuePair, key: number): Grant | undefined {
-  if (qp.engine instanceof HostEngine) return qp.engine.findRegion(key);
+  if (qp.engine instanceof DirectEngine) return qp.engine.findRegion(key);
   const peer = qp.path && findNeighbour(qp.path.dgid)?.queuePairs.get(qp.peerQpn);
   const grant = peer?.keys.find(key);
   return grant?.pd === peer?.pd && grant?.kind === 'region' && grant.memory.segment !== 0 ? grant : undefined;
@@ -34,9 +34,9 @@ export function mapRemote(qp: QueuePair, { addr, length, rkey }: RemoteMemory): 
         : grant.explain(range, grant.pd, RIGHTS, 'mapping'),
     );
   }
-  const { witness, slot } = grant.memory;
+  const { bytes, slot } = grant.memory;
   const offset = range.addr - grant.start + grant.offset;
-  if (!(qp.engine instanceof HostEngine))
-    return Buffer.from(witness.buffer, witness.byteOffset + offset, range.length);
+  if (!(qp.engine instanceof DirectEngine))
+    return Buffer.from(bytes.buffer, bytes.byteOffset + offset, range.length);
   return Buffer.from(orThrow(native.viewSegment(slot, offset, range.length, true), "map the peer's memory"));
 }

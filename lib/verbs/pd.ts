@@ -12,7 +12,7 @@ import { Ah } from './ah.js';
 import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf, type Unchecked } from './arguments.js';
 import type { AhAttr, QpInitAttr } from './attributes.js';
 import type { Device } from './device.js';
-import { Lifetime, Resource, type Mortal, type Quota } from './lifetime.js';
+import { Lifetime, Resource, type Teardown, type Quota } from './lifetime.js';
 import { addressFor, Mr } from './mr.js';
 import { Mw } from './mw.js';
 import { readQpInit } from './qp-init.js';
@@ -125,8 +125,8 @@ export class Pd extends Resource {
   }
 
   /** @internal The lifetime of something that belongs to this domain, and depends on `others` too. */
-  adopt(noun: string, quota: Quota, mortal: Mortal, others: Lifetime[] = []): Lifetime {
-    return new Lifetime(noun, mortal, this.lifetime.quotas, quota, [this.lifetime, ...others]);
+  adopt(noun: string, quota: Quota, teardown: Teardown, others: Lifetime[] = []): Lifetime {
+    return new Lifetime(noun, teardown, this.lifetime.quotas, quota, [this.lifetime, ...others]);
   }
 
   /** Comes after the arguments have been read, since their getters may have closed something. */

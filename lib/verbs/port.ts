@@ -7,7 +7,7 @@ import type { Path } from '../core/path.js';
 import type { Engine, QueuePair } from '../core/queues/queue-pair.js';
 import { DatagramEngine } from '../engines/datagram/datagram-engine.js';
 import { sharedRingFor } from '../engines/direct/exposure.js';
-import { HostEngine } from '../engines/direct/direct-engine.js';
+import { DirectEngine } from '../engines/direct/direct-engine.js';
 import { HostLink } from '../links/shm/host-link.js';
 import type { HostPort } from '../links/shm/host-port.js';
 import { isHostGid } from '../links/shm/layout.js';
@@ -110,7 +110,7 @@ export class Port {
     const { link, unreachable } = path;
     if (link instanceof HostLink) {
       const ring = sharedRingFor(qp);
-      return () => new HostEngine(qp, link, path, ring);
+      return () => new DirectEngine(qp, link, path, ring);
     }
     if (link !== undefined) return () => new PacketEngine(qp, link);
     return () =>

@@ -1,4 +1,4 @@
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { MwType, QpState, QpType, WrOpcode, type Route } from '../base/constants.js';
 import { badArgument, invalid } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
@@ -47,7 +47,7 @@ class QpReceives implements ReceiveOwner {
     const { core } = this;
     core.ownRq.publish();
     if (core.state === ERR) core.flushReceives();
-    settle();
+    endCall();
   }
 }
 
@@ -90,7 +90,7 @@ export class Qp extends Resource {
       recvCq: recvCq.queue,
       signalAll,
     });
-    const mortal = {
+    const teardown = {
       obstacle: () => (multicast.isAttached(core) ? 'it is attached to a multicast group' : undefined),
       clearObstacle: () => multicast.detachAll(core),
       destroy: () => this.#destroy(),
@@ -102,7 +102,7 @@ export class Qp extends Resource {
     this.lifetime = pd.adopt(
       'queue pair',
       'max_qp',
-      mortal,
+      teardown,
       [sendCq, recvCq, ...(srq ? [srq] : [])].map((used) => used.lifetime),
     );
     this.#core = core;
@@ -156,7 +156,7 @@ export class Qp extends Resource {
     this.#catchUp();
     checkChanges(core, port, changes, core.state, core.path);
     this.#apply(changes);
-    settle();
+    endCall();
   }
 
   /** Its live state and attributes. */
@@ -226,7 +226,7 @@ export class Qp extends Resource {
     for (const step of steps) this.#apply(step);
     if (this.qp_type === QpType.UD) this.#datagramRoute = route;
     this.#psnUsed = true;
-    settle();
+    endCall();
   }
 
   /** Posts the binding of a type 1 window, and returns the key that it will have. A length of 0 unbinds. */

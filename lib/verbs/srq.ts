@@ -1,4 +1,4 @@
-import { settle } from '../core/after-call.js';
+import { endCall } from '../core/after-call.js';
 import { EventType } from '../base/constants.js';
 import { invalid } from '../base/errors.js';
 import { LIMITS } from '../base/limits.js';
@@ -34,7 +34,7 @@ export class Srq extends Resource {
       checkAccepts: () => this.lifetime.check(),
       onPosted() {
         queue.publish();
-        settle();
+        endCall();
       },
     });
   }

@@ -114,7 +114,7 @@ export class Session {
   async serve(loop: Loop, until = () => this.exchange.hasNews): Promise<void> {
     const isIdle = loop instanceof Sink && this.route === 'self' && this.test.operation !== 'send';
     if (isIdle) return;
-    await this.drive(loop, { patient: true, until });
+    await this.drive(loop, { waitsForever: true, until });
     while (loop.step());
   }
 

@@ -47,7 +47,7 @@ export const rows = new Int32Array(native.copyQueue, native.copyQueue.byteLength
 
 /**
  * Describes copies to the native core, which runs a whole batch at one doorbell. A command is `begin`, source
- * spans, `turn`, target spans, `commit`; one that is never committed leaves no trace. No user code may run
+ * spans, `beginTargets`, target spans, `commit`; one that is never committed leaves no trace. No user code may run
  * between a key check and the `flush` that follows it.
  */
 class CopyQueue {
@@ -73,7 +73,7 @@ class CopyQueue {
     words[cell << 2] = slot | 0;
   }
 
-  turn(): void {
+  beginTargets(): void {
     this.sources = this.cursor - this.used - 1;
   }
 

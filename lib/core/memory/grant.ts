@@ -111,12 +111,12 @@ export class Grant {
 
   private isAttached(): boolean {
     const { memory } = this;
-    return !isGone(memory.witness) && (memory.next === undefined || isChainAttached(memory.next));
+    return !isGone(memory.bytes) && (memory.next === undefined || isChainAttached(memory.next));
   }
 }
 
 function isChainAttached(first: Memory): boolean {
   for (let memory: Memory | undefined = first; memory !== undefined; memory = memory.next)
-    if (isGone(memory.witness)) return false;
+    if (isGone(memory.bytes)) return false;
   return true;
 }

@@ -29,9 +29,9 @@ export class Memory {
   readonly pageOffset: number;
   next: Memory | undefined = undefined;
 
-  /** `witness` is gone once the buffer is detached or has shrunk. */
+  /** `bytes` is gone once the buffer is detached or has shrunk. */
   constructor(
-    readonly witness: Uint8Array,
+    readonly bytes: Uint8Array,
     readonly length: number,
     pinned: Pinned,
   ) {

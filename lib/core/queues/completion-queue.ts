@@ -8,7 +8,7 @@ import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from '../trace.js';
 
 /** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
-export class Slots {
+export class Occupancy {
   used = 0;
   /** Finished without a completion: the next completion frees their slots too. */
   unsignaled = 0;
@@ -34,7 +34,7 @@ export const enum Summary {
  * An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. Completions that
  * differ only in their id form a run, of which only the last has its entry and its owner filled in.
  */
-const enum Word {
+const enum CqeWord {
   SUMMARY,
   BYTE_LEN,
   QP_NUM,
@@ -56,12 +56,12 @@ export class Explained {
 }
 
 const rows = sharedRows;
-const NO_SLOTS = new Slots(0);
+const NO_QUEUE = new Occupancy(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
 function alignedWords(entries: number): Int32Array {
   const buffer = bufferOrThrow(entries * 32 + 64, 'a completion queue');
-  return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << Word.SHIFT);
+  return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << CqeWord.SHIFT);
 }
 
 function readUnusual(
@@ -72,13 +72,13 @@ function readUnusual(
   at: number,
 ): void {
   const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
-  const immediate = words[at + Word.IMMEDIATE] >>> 0;
+  const immediate = words[at + CqeWord.IMMEDIATE] >>> 0;
   wc.wc_flags = flags;
   if (flags & WITH_IMM) wc.imm_data = immediate;
   if (flags & WITH_INV) wc.invalidated_rkey = immediate;
   if (flags & GRH) {
-    wc.src_qp = words[at + Word.SRC_QP];
-    wc.src_port = words[at + Word.SRC_PORT];
+    wc.src_qp = words[at + CqeWord.SRC_QP];
+    wc.src_port = words[at + CqeWord.SRC_PORT];
   }
   if (id instanceof Explained) {
     wc.wr_id = id.id;
@@ -107,7 +107,7 @@ function blankCompletion(): WorkCompletion<unknown> {
 }
 
 interface Claimable {
-  readonly slots: Slots;
+  readonly slots: Occupancy;
   claim(): unknown;
 }
 
@@ -120,7 +120,7 @@ export interface CompletionListener {
 export class CompletionQueue {
   private words: Int32Array = new Int32Array(0);
   private ids: unknown[] = [];
-  private owners: Slots[] = [];
+  private owners: Occupancy[] = [];
   private mask = 0;
   private head = 0;
   private tail = 0;
@@ -156,7 +156,14 @@ export class CompletionQueue {
   }
 
   /** False if the completion was lost to an overrun (CQ-2). */
-  push(id: unknown, summary: number, byteLen: number, qpNum: number, owner: Slots, frees: number): boolean {
+  push(
+    id: unknown,
+    summary: number,
+    byteLen: number,
+    qpNum: number,
+    owner: Occupancy,
+    frees: number,
+  ): boolean {
     if (this.count >= this.room) return this.overrun(owner, frees);
     this.ids[this.tail & this.mask] = id;
     this.pushRun(1, summary, byteLen, qpNum, owner, frees);
@@ -165,14 +172,14 @@ export class CompletionQueue {
 
   /** Adds what only some receives have to the completion just pushed. */
   annotate(immediate: number, srcQp: number, srcPort: number): void {
-    const at = ((this.tail - 1) & this.mask) << Word.SHIFT;
-    this.words[at + Word.IMMEDIATE] = immediate;
-    this.words[at + Word.SRC_QP] = srcQp;
-    this.words[at + Word.SRC_PORT] = srcPort;
+    const at = ((this.tail - 1) & this.mask) << CqeWord.SHIFT;
+    this.words[at + CqeWord.IMMEDIATE] = immediate;
+    this.words[at + CqeWord.SRC_QP] = srcQp;
+    this.words[at + CqeWord.SRC_PORT] = srcPort;
   }
 
   /** Adds the successful completions of a burst's first rows. There is room for them. */
-  pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+  pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Occupancy): void {
     const { ids, mask, tail } = this;
     const { ids: rowIds } = burst;
     if (burst.sameBytes === 0 || !burst.allSignaled || owner.unsignaled !== 0) {
@@ -203,12 +210,12 @@ export class CompletionQueue {
     try {
       runs: while (filled < most) {
         if (((head - this.runEnd) | 0) >= 0)
-          this.runEnd = (head + words[((head & mask) << Word.SHIFT) | Word.RUN]) | 0;
+          this.runEnd = (head + words[((head & mask) << CqeWord.SHIFT) | CqeWord.RUN]) | 0;
         const last = (this.runEnd - 1) & mask;
-        const at = last << Word.SHIFT;
-        const frees = words[at | Word.FREES];
-        const qpNum = words[at | Word.QP_NUM];
-        const byteLen = words[at | Word.BYTE_LEN] >>> 0;
+        const at = last << CqeWord.SHIFT;
+        const frees = words[at | CqeWord.FREES];
+        const qpNum = words[at | CqeWord.QP_NUM];
+        const byteLen = words[at | CqeWord.BYTE_LEN] >>> 0;
         const summary = words[at];
         const owner = owners[last];
         for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
@@ -250,7 +257,7 @@ export class CompletionQueue {
     const { words, ids, owners, mask } = this;
     this.words = alignedWords(size);
     this.ids = Array.from<unknown>({ length: size });
-    this.owners = this.ids.map(() => NO_SLOTS);
+    this.owners = this.ids.map(() => NO_QUEUE);
     this.mask = size - 1;
     for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
       this.put(index, words, ids, owners, index & mask);
@@ -266,8 +273,8 @@ export class CompletionQueue {
     let kept = this.tail;
     for (let index = this.tail; index !== this.head;) {
       index = (index - 1) | 0;
-      const at = (index & mask) << Word.SHIFT;
-      if (words[at + Word.QP_NUM] === qpNum) owners[index & mask].used -= words[at + Word.FREES];
+      const at = (index & mask) << CqeWord.SHIFT;
+      if (words[at + CqeWord.QP_NUM] === qpNum) owners[index & mask].used -= words[at + CqeWord.FREES];
       else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
     }
     for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
@@ -279,24 +286,24 @@ export class CompletionQueue {
     summary: number,
     byteLen: number,
     qpNum: number,
-    owner: Slots,
+    owner: Occupancy,
     frees: number,
   ): void {
     const { words, tail, mask, count: held } = this;
     const last = (tail + length - 1) & mask;
-    const at = last << Word.SHIFT;
+    const at = last << CqeWord.SHIFT;
     // Without `| 0`, V8 takes each of these through a double.
-    words[((tail & mask) << Word.SHIFT) | Word.RUN] = length | 0;
-    words[at | Word.FREES] = frees | 0;
-    words[at | Word.QP_NUM] = qpNum | 0;
-    words[at | Word.BYTE_LEN] = byteLen | 0;
+    words[((tail & mask) << CqeWord.SHIFT) | CqeWord.RUN] = length | 0;
+    words[at | CqeWord.FREES] = frees | 0;
+    words[at | CqeWord.QP_NUM] = qpNum | 0;
+    words[at | CqeWord.BYTE_LEN] = byteLen | 0;
     words[at] = summary | 0;
     this.owners[last] = owner;
     this.tail = (tail + length) | 0;
     if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
   }
 
-  private pushEachRow({ ids }: Burst, count: number, summary: number, qpNum: number, owner: Slots): void {
+  private pushEachRow({ ids }: Burst, count: number, summary: number, qpNum: number, owner: Occupancy): void {
     for (let row = 0; row < count; row++) {
       const at = row << Row.SHIFT;
       if (rows[at + Row.SIGNALED] === 0) owner.unsignaled++;
@@ -313,19 +320,19 @@ export class CompletionQueue {
     const { words, owners, mask } = this;
     let end = this.runEnd;
     for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
-      const at = (index & mask) << Word.SHIFT;
-      if (((index - end) | 0) >= 0) end = (index + words[at | Word.RUN]) | 0;
+      const at = (index & mask) << CqeWord.SHIFT;
+      if (((index - end) | 0) >= 0) end = (index + words[at | CqeWord.RUN]) | 0;
       const last = (end - 1) & mask;
-      words.copyWithin(at, last << Word.SHIFT, (last + 1) << Word.SHIFT);
-      words[at | Word.RUN] = 1;
+      words.copyWithin(at, last << CqeWord.SHIFT, (last + 1) << CqeWord.SHIFT);
+      words[at | CqeWord.RUN] = 1;
       owners[index & mask] = owners[last];
     }
     this.runEnd = this.head;
   }
 
-  private put(index: number, words: Int32Array, ids: unknown[], owners: Slots[], from: number): void {
+  private put(index: number, words: Int32Array, ids: unknown[], owners: Occupancy[], from: number): void {
     const slot = index & this.mask;
-    this.words.set(words.subarray(from << Word.SHIFT, (from + 1) << Word.SHIFT), slot << Word.SHIFT);
+    this.words.set(words.subarray(from << CqeWord.SHIFT, (from + 1) << CqeWord.SHIFT), slot << CqeWord.SHIFT);
     this.ids[slot] = ids[from];
     this.owners[slot] = owners[from];
   }
@@ -340,7 +347,7 @@ export class CompletionQueue {
     if (held === 0) this.onWork?.();
   }
 
-  private overrun(owner: Slots, frees: number): false {
+  private overrun(owner: Occupancy, frees: number): false {
     owner.used -= frees;
     if (!this.hasOverrun) {
       this.room = -1;

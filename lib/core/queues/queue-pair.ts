@@ -1,6 +1,6 @@
-import { afterwards } from '../after-call.js';
+import { afterCall } from '../after-call.js';
 import type { Burst } from './burst.js';
-import { Explained, Summary, type CompletionQueue, type Slots } from './completion-queue.js';
+import { Explained, Summary, type CompletionQueue, type Occupancy } from './completion-queue.js';
 import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from '../../base/constants.js';
 import type { Context } from '../context.js';
 import type { Domain } from '../memory/domain.js';
@@ -342,14 +342,14 @@ export class QueuePair extends Responder {
     id: unknown,
     summary: number,
     bytes: number,
-    slots: Slots,
+    slots: Occupancy,
     frees: number,
   ): boolean {
     if (completeChannel.hasSubscribers) this.traceCompletion(id, summary, bytes, slots);
     return cq.push(id, summary, bytes, this.qpn, slots, frees) || this.lostCompletion();
   }
 
-  private traceCompletion(id: unknown, summary: number, bytes: number, slots: Slots): void {
+  private traceCompletion(id: unknown, summary: number, bytes: number, slots: Occupancy): void {
     const failed = id instanceof Explained;
     trace(completeChannel, {
       qp_num: this.qpn,
@@ -365,7 +365,7 @@ export class QueuePair extends Responder {
   private lostCompletion(): false {
     if (this.overran) return false;
     this.overran = true;
-    afterwards(() => {
+    afterCall(() => {
       if (!this.overran) return;
       const reason = 'its completion queue has overrun';
       this.context.raise(EventType.QP_FATAL, this, reason);

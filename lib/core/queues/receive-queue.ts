@@ -1,4 +1,4 @@
-import { Slots } from './completion-queue.js';
+import { Occupancy } from './completion-queue.js';
 import { RangeList } from '../memory/range.js';
 import { ReceiveRing } from './receive-ring.js';
 
@@ -12,7 +12,7 @@ const moving = new RangeList();
 /** The owner's side of a receive queue, shared (SRQ) or not. */
 export class ReceiveQueue {
   ring: ReceiveRing;
-  readonly slots: Slots;
+  readonly slots: Occupancy;
   private ids: unknown[] = [];
   posted = 0;
   /** Receives whose ids have been handed on. It lags the ring while a direct peer's records are unread. */
@@ -29,7 +29,7 @@ export class ReceiveQueue {
     readonly pd: number,
   ) {
     this.ring = new ReceiveRing(depth, maxSge);
-    this.slots = new Slots(depth);
+    this.slots = new Occupancy(depth);
   }
 
   get held(): number {

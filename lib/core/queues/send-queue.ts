@@ -1,4 +1,4 @@
-import { Slots } from './completion-queue.js';
+import { Occupancy } from './completion-queue.js';
 import { WrOpcode } from '../../base/constants.js';
 import { bufferOrThrow } from '../../base/errors.js';
 import { Memory } from '../memory/memory.js';
@@ -50,7 +50,7 @@ export class SendRequest {
 
 /** Requests in post order: done <= next <= started <= posted. `next` falls behind `started` on a resend. */
 export class SendQueue {
-  readonly slots: Slots;
+  readonly slots: Occupancy;
   private readonly requests: SendRequest[] = [];
   private readonly mask: number;
   private inline: Memory | undefined = undefined;
@@ -64,7 +64,7 @@ export class SendQueue {
     readonly maxSge: number,
     readonly maxInline: number,
   ) {
-    this.slots = new Slots(depth);
+    this.slots = new Occupancy(depth);
     this.mask = slotsFor(depth) - 1;
   }
 

@@ -52,7 +52,7 @@ function accept(qp: QueuePair, datagram: Datagram): DropCause | undefined {
   copies.begin();
   copies.span(headerSlot, headerAt, GRH_BYTES);
   datagram.appendPayload();
-  copies.turn();
+  copies.beginTargets();
   const failure = appendReceive(qp, receive, 0, bytes, bytes);
   if (failure !== undefined) {
     qp.refuse(failure);
@@ -72,7 +72,7 @@ function keepCall(datagram: Datagram): ManagementCall {
   writeGrh(new DataView(callBuffer), 0, envelope);
   copies.begin();
   datagram.appendPayload();
-  copies.turn();
+  copies.beginTargets();
   copies.span(callSlot, GRH_BYTES, payloadBytes);
   copies.commit(CopyOp.STAGING, payloadBytes);
   copies.flush();

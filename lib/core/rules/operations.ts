@@ -1,7 +1,7 @@
 import { Access, QpType, WcFlags, WcOpcode, WrOpcode } from '../../base/constants.js';
 
 /** How an operation moves bytes. */
-export const enum Motion {
+export const enum OpClass {
   SEND,
   WRITE,
   READ,
@@ -25,7 +25,7 @@ export class Operation {
 
   constructor(
     readonly opcode: WrOpcode,
-    readonly motion: Motion,
+    readonly opClass: OpClass,
     types: QpType[],
     readonly wcOpcode: WcOpcode,
     /** `WITH_IMM` or `WITH_INV`, if the last packet carries such a word. */
@@ -33,27 +33,27 @@ export class Operation {
   ) {
     this.name = WrOpcode[opcode];
     this.types = types.reduce((bits: number, type) => bits | (1 << type), 0);
-    this.right = [0, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC, 0][motion];
-    this.noun = ['send', 'write', 'read', 'atomic', 'local request'][motion];
-    this.usesReceive = motion === Motion.SEND || wcFlags !== 0;
-    this.receiveOpcode = motion === Motion.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
+    this.right = [0, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC, 0][opClass];
+    this.noun = ['send', 'write', 'read', 'atomic', 'local request'][opClass];
+    this.usesReceive = opClass === OpClass.SEND || wcFlags !== 0;
+    this.receiveOpcode = opClass === OpClass.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
   }
 }
 
 const { RC, UC, UD } = QpType;
 
 const ROWS = [
-  new Operation(WrOpcode.SEND, Motion.SEND, [RC, UC, UD], WcOpcode.SEND),
-  new Operation(WrOpcode.SEND_WITH_IMM, Motion.SEND, [RC, UC, UD], WcOpcode.SEND, WcFlags.WITH_IMM),
-  new Operation(WrOpcode.SEND_WITH_INV, Motion.SEND, [RC], WcOpcode.SEND, WcFlags.WITH_INV),
-  new Operation(WrOpcode.RDMA_WRITE, Motion.WRITE, [RC, UC], WcOpcode.RDMA_WRITE),
-  new Operation(WrOpcode.RDMA_WRITE_WITH_IMM, Motion.WRITE, [RC, UC], WcOpcode.RDMA_WRITE, WcFlags.WITH_IMM),
-  new Operation(WrOpcode.RDMA_READ, Motion.READ, [RC], WcOpcode.RDMA_READ),
-  new Operation(WrOpcode.ATOMIC_CMP_AND_SWP, Motion.ATOMIC, [RC], WcOpcode.COMP_SWAP),
-  new Operation(WrOpcode.ATOMIC_FETCH_AND_ADD, Motion.ATOMIC, [RC], WcOpcode.FETCH_ADD),
-  new Operation(WrOpcode.LOCAL_INV, Motion.LOCAL, [RC, UC], WcOpcode.LOCAL_INV),
-  new Operation(WrOpcode.BIND_MW, Motion.LOCAL, [RC, UC], WcOpcode.BIND_MW),
-  new Operation(WrOpcode.REG_MR, Motion.LOCAL, [RC, UC], WcOpcode.REG_MR),
+  new Operation(WrOpcode.SEND, OpClass.SEND, [RC, UC, UD], WcOpcode.SEND),
+  new Operation(WrOpcode.SEND_WITH_IMM, OpClass.SEND, [RC, UC, UD], WcOpcode.SEND, WcFlags.WITH_IMM),
+  new Operation(WrOpcode.SEND_WITH_INV, OpClass.SEND, [RC], WcOpcode.SEND, WcFlags.WITH_INV),
+  new Operation(WrOpcode.RDMA_WRITE, OpClass.WRITE, [RC, UC], WcOpcode.RDMA_WRITE),
+  new Operation(WrOpcode.RDMA_WRITE_WITH_IMM, OpClass.WRITE, [RC, UC], WcOpcode.RDMA_WRITE, WcFlags.WITH_IMM),
+  new Operation(WrOpcode.RDMA_READ, OpClass.READ, [RC], WcOpcode.RDMA_READ),
+  new Operation(WrOpcode.ATOMIC_CMP_AND_SWP, OpClass.ATOMIC, [RC], WcOpcode.COMP_SWAP),
+  new Operation(WrOpcode.ATOMIC_FETCH_AND_ADD, OpClass.ATOMIC, [RC], WcOpcode.FETCH_ADD),
+  new Operation(WrOpcode.LOCAL_INV, OpClass.LOCAL, [RC, UC], WcOpcode.LOCAL_INV),
+  new Operation(WrOpcode.BIND_MW, OpClass.LOCAL, [RC, UC], WcOpcode.BIND_MW),
+  new Operation(WrOpcode.REG_MR, OpClass.LOCAL, [RC, UC], WcOpcode.REG_MR),
 ];
 
 /** By `WrOpcode`. */

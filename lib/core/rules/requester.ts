@@ -5,7 +5,7 @@ import { copies } from '../memory/copy-queue.js';
 import { Failure } from './failure.js';
 import { Right } from '../memory/grant.js';
 import { MAX_MESSAGE_BYTES } from '../../base/limits.js';
-import { Motion } from './operations.js';
+import { OpClass } from './operations.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import { appendList } from './responder.js';
 import { Flag, type SendRequest } from '../queues/send-queue.js';
@@ -14,7 +14,8 @@ import { Flag, type SendRequest } from '../queues/send-queue.js';
 export function checkRequest(qp: QueuePair, request: SendRequest): Failure | undefined {
   const { op } = request;
   const { bytes } = request.local;
-  const plain = (op.types & (1 << qp.type)) !== 0 && bytes <= MAX_MESSAGE_BYTES && op.motion <= Motion.WRITE;
+  const plain =
+    (op.types & (1 << qp.type)) !== 0 && bytes <= MAX_MESSAGE_BYTES && op.opClass <= OpClass.WRITE;
   return plain ? undefined : checkUnusual(qp, request);
 }
 
@@ -25,10 +26,10 @@ function checkUnusual(qp: QueuePair, { op, local: { bytes } }: SendRequest): Fai
   if (bytes > MAX_MESSAGE_BYTES) {
     return new Failure(WcStatus.LOC_LEN_ERR, `${op.noun} of ${bytes} bytes; a message holds at most 2^31`);
   }
-  if (op.motion === Motion.ATOMIC && bytes !== 8) {
+  if (op.opClass === OpClass.ATOMIC && bytes !== 8) {
     return new Failure(WcStatus.LOC_LEN_ERR, `atomic whose sg_list totals ${bytes} bytes, not 8`);
   }
-  if (op.motion !== Motion.LOCAL && qp.maxRdAtomic === 0) {
+  if (op.opClass !== OpClass.LOCAL && qp.maxRdAtomic === 0) {
     return new Failure(WcStatus.LOC_QP_OP_ERR, `max_rd_atomic became 0 while this ${op.noun} was waiting`);
   }
   return undefined;

@@ -7,7 +7,7 @@ import { hex } from '../../base/errors.js';
 import { FAULTS, Failure, NEEDS_OWNER, refusal, type Fault } from './failure.js';
 import { Right, type Grant } from '../memory/grant.js';
 import type { KeyTable } from '../memory/keys.js';
-import { Motion, type Operation } from './operations.js';
+import { OpClass, type Operation } from './operations.js';
 import type { Range, RangeList } from '../memory/range.js';
 import type { ReceiveRing } from '../queues/receive-ring.js';
 
@@ -152,7 +152,7 @@ export function checkFetch(
     const limit = `max_dest_rd_atomic of ${qp.maxDestRdAtomic}`;
     return refusal(FAULTS.badFetch, `more reads and atomics at once than QP ${qp.qpn}'s ${limit}`);
   }
-  if (op.motion !== Motion.ATOMIC || (remote.addr & 7) === 0) return undefined;
+  if (op.opClass !== OpClass.ATOMIC || (remote.addr & 7) === 0) return undefined;
   return refusal(FAULTS.badFetch, `atomic at ${hex(remote.addr)}, which is not a multiple of 8`);
 }
 
@@ -171,7 +171,7 @@ export function appendRemote(
     return keyFailure(qp.keys, grant, remote, qp.pd, rights, op.noun, FAULTS.badKey);
   }
   if (grant.boundBy !== undefined && grant.boundBy !== qp) return boundElsewhere(op, grant);
-  if (op.motion === Motion.ATOMIC && !grant.isAtomicTarget(remote)) return unalignedInHost();
+  if (op.opClass === OpClass.ATOMIC && !grant.isAtomicTarget(remote)) return unalignedInHost();
   if (take > 0) grant.append(remote, skip, take);
   return undefined;
 }

@@ -4,7 +4,7 @@ import { copies } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NEEDS_OWNER, NO_RECEIVE } from '../../core/rules/failure.js';
 import type { Grant } from '../../core/memory/grant.js';
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { Path } from '../../core/path.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import { RangeList } from '../../core/memory/range.js';
@@ -39,7 +39,7 @@ const nextReceive = new RangeList();
  * here, by the loopback engine's `transfer`. Any other goes as packets, so only the owner ever acts on a fault.
  * The two ways never overlap: a request goes direct only when all packets before it are done with.
  */
-export class HostEngine extends PacketEngine implements LinkUser {
+export class DirectEngine extends PacketEngine implements LinkUser {
   private readonly reliable: boolean;
   private readonly exposed: HostExposure;
   private readonly rnrTimer = reactor.timer(() => this.run());
@@ -120,7 +120,7 @@ export class HostEngine extends PacketEngine implements LinkUser {
     super.close();
     this.exposed.close();
     link.users.delete(qp.qpn);
-    if (!link.closed) link.outbox.send([Message.QUEUE_PAIR_GONE, qp.qpn]);
+    if (!link.closed) link.announcer.send([Message.QUEUE_PAIR_GONE, qp.qpn]);
   }
 
   /** An RC request that looks direct waits for the packets ahead of it. UC hears no ACK, so it never waits. */
@@ -211,7 +211,7 @@ export class HostEngine extends PacketEngine implements LinkUser {
     if (peer === undefined || !peer.open || op.wcFlags === WITH_INV) return false;
     const { keys } = peer.responder;
     if (op.usesReceive && peer.receives === undefined) return false;
-    if (op.motion !== Motion.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
+    if (op.opClass !== OpClass.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
     // The look costs cache misses, since the owner is at work on the ring.
     if ((++this.guesses & 15) !== 0 || !peer.receives?.peek(nextReceive)) return false;
     return nextReceive.count > 0 && keys.find(nextReceive.first.key) !== undefined;
@@ -261,7 +261,7 @@ export class HostEngine extends PacketEngine implements LinkUser {
       // The last piece of a long write has to hold all of its last 8 bytes (CP-1).
       const take = left <= budget ? left : budget - 4096;
       sq.start();
-      if (op.motion === Motion.LOCAL || op.wcFlags === WITH_INV) failure = NEEDS_OWNER;
+      if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) failure = NEEDS_OWNER;
       else if (op.usesReceive && !hasRoom) failure = NO_ROOM;
       else
         failure = checkRequest(qp, request) ?? transfer(qp, request, responder, receives, this.moved, take);

@@ -1,4 +1,4 @@
-import { afterwards } from '../../core/after-call.js';
+import { afterCall } from '../../core/after-call.js';
 import { orThrow } from '../../base/errors.js';
 import { pin } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
@@ -41,8 +41,8 @@ export class HostExposure implements Exposure {
     qp.domain.admit(link);
     this.refresh();
     const hasSrq = Number(qp.rq !== qp.ownRq);
-    link.outbox.offerSegment(segment);
-    link.outbox.send([
+    link.announcer.offerSegment(segment);
+    link.announcer.send([
       Message.QUEUE_PAIR,
       qp.qpn,
       qp.type,
@@ -69,7 +69,7 @@ export class HostExposure implements Exposure {
     // ERR is shown later, behind the NAK that explains it: a peer that saw it first would time out.
     showOpen(this.ring.words, false);
     // We may be in the middle of reading the ring, with records for this queue pair still to come.
-    afterwards(() => this.finishWithdrawal());
+    afterCall(() => this.finishWithdrawal());
   }
 
   /** The peer is out, or dead. It keeps its view of the last state, so that it can say why it gets no answer. */

@@ -4,7 +4,7 @@ import type { Context } from '../../core/context.js';
 import { copies, rows } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NO_RECEIVE } from '../../core/rules/failure.js';
-import { Motion, operation } from '../../core/rules/operations.js';
+import { OpClass, operation } from '../../core/rules/operations.js';
 import type { Path } from '../../core/path.js';
 import { receiveSummary, type Engine, type QueuePair } from '../../core/queues/queue-pair.js';
 import { invalidateForPeer } from '../../core/rules/rebinding.js';
@@ -122,7 +122,7 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
       sq.start();
       const failure = checkRequest(qp, request) ?? this.execute(request, peer);
       if (failure === undefined) this.succeed();
-      else if (this.goesOn(request, failure)) peer = this.reachPeer();
+      else if (this.handleFailure(request, failure)) peer = this.reachPeer();
       else break;
     }
     copies.flush();
@@ -132,9 +132,9 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     const { qp } = this;
     const { op } = request;
     const { bytes } = request.local;
-    if (op.motion === Motion.LOCAL) return runLocally(request);
+    if (op.opClass === OpClass.LOCAL) return runLocally(request);
     if (peer === undefined)
-      return (op.motion <= Motion.WRITE ? gather(qp, request, 0, 0) : undefined) ?? SILENCE;
+      return (op.opClass <= OpClass.WRITE ? gather(qp, request, 0, 0) : undefined) ?? SILENCE;
     const failure =
       transfer(qp, request, peer, peer.rq.ring, 0, bytes) ??
       (op === SEND_WITH_INV ? invalidateForPeer(peer, request.immediate) : undefined);
@@ -181,7 +181,7 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
   }
 
   /** Deals with a request that did not succeed. False if the send queue has to wait, or has failed. */
-  private goesOn(request: SendRequest, failure: Failure): boolean {
+  private handleFailure(request: SendRequest, failure: Failure): boolean {
     const { qp, peer } = this;
     if (failure !== SILENCE && failure !== NO_RECEIVE && failure.fault === undefined) {
       qp.failSend(failure.status, failure.reason);

@@ -1,7 +1,7 @@
 import { Row, type Burst } from '../../core/queues/burst.js';
 import { copies, CopyOp, rows } from '../../core/memory/copy-queue.js';
 import { Right } from '../../core/memory/grant.js';
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { packetsFor } from '../../core/rules/requester.js';
@@ -19,8 +19,8 @@ export function transferBurst(
 ): number {
   const { op, local, remote, sameBytes } = burst;
   const { context, mtuBytes } = qp;
-  const reads = op.motion === Motion.READ;
-  const sends = op.motion === Motion.SEND;
+  const reads = op.opClass === OpClass.READ;
+  const sends = op.opClass === OpClass.SEND;
   if (mtuBytes !== peer.mtuBytes || checkAllowed(peer, op) !== undefined) return 0;
   if (reads && checkFetch(peer, op, remote, 0) !== undefined) return 0;
   let { count } = burst;

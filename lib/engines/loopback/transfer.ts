@@ -1,7 +1,7 @@
 import { WcStatus, WrOpcode } from '../../base/constants.js';
 import { copies, CopyOp } from '../../core/memory/copy-queue.js';
 import { Failure, FAULTS, NEEDS_OWNER, NO_RECEIVE, refusal } from '../../core/rules/failure.js';
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { RangeList } from '../../core/memory/range.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
@@ -32,12 +32,12 @@ export function transfer(
 ): Failure | undefined {
   const { op, remote } = request;
   copies.begin();
-  if (op.motion > Motion.WRITE) return fetch(qp, request, peer, skip, take);
+  if (op.opClass > OpClass.WRITE) return fetch(qp, request, peer, skip, take);
   let failure = gather(qp, request, skip, take) ?? checkMtu(qp, request, peer) ?? checkAllowed(peer, op);
   if (failure !== undefined) return failure;
-  copies.turn();
+  copies.beginTargets();
 
-  if (op.motion === Motion.SEND) {
+  if (op.opClass === OpClass.SEND) {
     failure = findReceive(receives) ?? appendReceive(peer, receive, skip, take, request.local.bytes);
     if (failure === undefined && take > 0) copies.commit(CopyOp.PLAIN, take);
     return failure;
@@ -66,7 +66,7 @@ function checkMtu(qp: QueuePair, request: SendRequest, peer: Responder): Failure
 function mismatchedMtu(qp: QueuePair, { op, local }: SendRequest, peer: Responder): Failure | undefined {
   if (local.bytes <= Math.min(qp.mtuBytes, peer.mtuBytes)) return undefined;
   const reason = `${op.noun} of ${local.bytes} bytes, with path_mtu ${qp.mtuBytes} here and ${peer.mtuBytes} at the peer`;
-  if (op.motion === Motion.READ) return new Failure(WcStatus.LOC_LEN_ERR, reason);
+  if (op.opClass === OpClass.READ) return new Failure(WcStatus.LOC_LEN_ERR, reason);
   return refusal(FAULTS.badSize, reason);
 }
 
@@ -86,9 +86,9 @@ function fetch(
   const refused =
     checkAllowed(peer, op) ?? checkFetch(peer, op, remote, 0) ?? appendRemote(peer, op, remote, skip, take);
   if (refused !== undefined) return refused;
-  copies.turn();
+  copies.beginTargets();
   const failure = checkMtu(qp, request, peer) ?? scatter(qp, request, skip, take);
-  if (op.motion === Motion.ATOMIC) {
+  if (op.opClass === OpClass.ATOMIC) {
     if (failure !== undefined) copies.dropTargets(); // it runs all the same (E-2)
     copies.commitAtomic(
       op.opcode === WrOpcode.ATOMIC_CMP_AND_SWP ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD,

@@ -47,7 +47,7 @@ export class Answers implements Acknowledger, Sender {
   /** A fault that waits for the answers ahead of it (E-18). Nothing more is accepted meanwhile. */
   refusal: Failure | undefined = undefined;
   /** The owner tends to reply at once, so an ACK can travel with the reply. */
-  patient = false;
+  delaysAcks = false;
   private readonly history: Fetch[] = [];
   private remembered = 0;
   private readonly pending: Fetch[] = [];
@@ -57,8 +57,8 @@ export class Answers implements Acknowledger, Sender {
   private nak = NO_NAK;
   private nakPsn = 0;
   private readonly losses = new LossGauge();
-  private owing = false;
-  private owedAtLull = 0;
+  private ackQueued = false;
+  private queuedInIdlePeriod = 0;
   /** Fetches accepted in the link's present batch, whose answers the requester cannot have seen. */
   private unseen = 0;
   private unseenBatch = 0;
@@ -113,7 +113,7 @@ export class Answers implements Acknowledger, Sender {
   acknowledge(repeats: boolean): void {
     this.ackDue = true;
     this.ackRepeats = repeats;
-    this.owe(this.patient);
+    this.queueAck(this.delaysAcks);
   }
 
   /** A sequence or RNR NAK for the expected PSN. */
@@ -121,7 +121,7 @@ export class Answers implements Acknowledger, Sender {
     if (syndrome === Syndrome.SEQUENCE_NAK) this.losses.onGap();
     this.nak = syndrome;
     this.nakPsn = this.qp.ownRq.ring.expectedPsn;
-    this.owe(false);
+    this.queueAck(false);
   }
 
   refuse(failure: Failure): void {
@@ -154,7 +154,7 @@ export class Answers implements Acknowledger, Sender {
   sendAcknowledgement(): void {
     const { qp } = this;
     const { path } = qp;
-    this.owing = false;
+    this.ackQueued = false;
     if (
       path?.link === undefined ||
       path.link.closed ||
@@ -166,7 +166,7 @@ export class Answers implements Acknowledger, Sender {
       path.link.waitForRoom(this);
       return;
     }
-    if (path.link.lulls !== this.owedAtLull) this.patient = false; // it waited in vain
+    if (path.link.idlePeriod !== this.queuedInIdlePeriod) this.delaysAcks = false; // no reply came for the ACK to travel with
     const { expectedPsn } = qp.ownRq.ring;
     const { counters } = qp.context;
     // A NAK is out of date once its packet has come after all.
@@ -185,13 +185,13 @@ export class Answers implements Acknowledger, Sender {
     if (!isNak && this.losses.onAck() && path.link.hasRoom(MAX_HEADER_BYTES)) emit(qp, path.link, path, true);
   }
 
-  private owe(patient: boolean): void {
+  private queueAck(delaysAcks: boolean): void {
     const link = this.qp.path?.link;
     if (link === undefined) return;
-    if (!this.owing) link.owe(this);
-    if (!patient) link.hurry();
-    this.owing = true;
-    this.owedAtLull = link.lulls;
+    if (!this.ackQueued) link.queueAck(this);
+    if (!delaysAcks) link.flushAfterBatch();
+    this.ackQueued = true;
+    this.queuedInIdlePeriod = link.idlePeriod;
   }
 
   private compose(kind: PacketKind, psn: number, payloadBytes: number, msn: number): Headers {
@@ -219,7 +219,7 @@ export class Answers implements Acknowledger, Sender {
       if (this.nak !== NO_NAK) path.link.explainRefusal?.(qp.peerQpn, refusal.reason);
       qp.refuse(refusal);
     }
-    if (this.ackDue || this.nak !== NO_NAK) this.owe(false);
+    if (this.ackDue || this.nak !== NO_NAK) this.queueAck(false);
   }
 
   private sendNext(fetch: Fetch, link: Link, path: Path): void {
@@ -249,7 +249,7 @@ export class Answers implements Acknowledger, Sender {
       this.compose(READ_RESPONSES[place(sent === 0, last)], psn, bytes, fetch.msn);
     }
     emit(qp, link, path, fetch.repeated);
-    link.hurry();
+    link.flushAfterBatch();
     fetch.sent++;
     if (last) pending.shift();
   }

@@ -1,7 +1,7 @@
 import { WcStatus } from '../../base/constants.js';
 import { copies, CopyOp } from '../../core/memory/copy-queue.js';
 import { hex } from '../../base/errors.js';
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { scatter } from '../../core/rules/requester.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
@@ -109,7 +109,7 @@ export class Completer {
     let reached = flight.answered;
     while (reached !== psn) {
       const request = sq.at(sq.done);
-      if (request.op.motion > Motion.WRITE) break;
+      if (request.op.opClass > OpClass.WRITE) break;
       const end = (request.firstPsn + request.packets) | 0;
       reached = ((end - psn) | 0) > 0 ? psn : end;
       if (reached === end) this.complete(request);
@@ -136,7 +136,7 @@ export class Completer {
     const { headers } = arrival;
     const request = qp.sq.at(qp.sq.done);
     const { op } = request;
-    if (op.motion !== headers.kind.op.motion) {
+    if (op.opClass !== headers.kind.op.opClass) {
       qp.failSend(
         WcStatus.BAD_RESP_ERR,
         `the peer answered a ${op.noun} with opcode ${hex(headers.kind.opcode)}`,
@@ -146,22 +146,22 @@ export class Completer {
     const index = (flight.answered - request.firstPsn) | 0;
     const offset = index * qp.mtuBytes;
     const bytes = Math.min(request.local.bytes - offset, qp.mtuBytes);
-    if (op.motion === Motion.READ && headers.payloadBytes !== bytes) {
+    if (op.opClass === OpClass.READ && headers.payloadBytes !== bytes) {
       qp.failSend(
         WcStatus.LOC_LEN_ERR,
         `the peer answered a read with ${headers.payloadBytes} bytes, not ${bytes}`,
       );
       return;
     }
-    if (op.motion === Motion.ATOMIC) reserveScratch();
+    if (op.opClass === OpClass.ATOMIC) reserveScratch();
     copies.begin();
-    if (op.motion === Motion.READ) arrival.appendPayload();
+    if (op.opClass === OpClass.READ) arrival.appendPayload();
     else {
       const at = appendScratch();
       scratchWords[at] = headers.valueLow;
       scratchWords[at + 1] = headers.valueHigh;
     }
-    copies.turn();
+    copies.beginTargets();
     const failure = scatter(qp, request, offset, bytes);
     if (failure !== undefined) {
       qp.failSend(failure.status, failure.reason);

@@ -30,7 +30,7 @@ export function emit(qp: QueuePair, link: Link, path: Path, resend: boolean): vo
   const at = link.add(path, packetBytes, resend);
   outgoing.encode(link.view, at);
   if (payloadBytes > 0) {
-    copies.turn();
+    copies.beginTargets();
     copies.span(link.slot, at + outgoing.kind.headerBytes, payloadBytes);
     copies.commit(CopyOp.STAGING, payloadBytes);
   }

@@ -1,4 +1,4 @@
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { Link } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import type { SendRequest } from '../../core/queues/send-queue.js';
@@ -59,7 +59,7 @@ export class Flight {
 
   /** How many PSNs the packet at this index of a request stands for. */
   span(request: SendRequest, index: number): number {
-    if (request.op.motion !== Motion.READ) return 1;
+    if (request.op.opClass !== OpClass.READ) return 1;
     return Math.min(request.packets - index, this.readPackets - (index % this.readPackets));
   }
 

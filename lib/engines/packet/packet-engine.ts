@@ -19,8 +19,8 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
   private readonly requester: Requester;
   private readonly answers: Answers;
   private readonly responder: PacketResponder;
-  /** The link's count of lulls when the last request arrived. */
-  private requestLull = -1;
+  /** The link's idle period when the last request arrived. */
+  private requestIdlePeriod = -1;
   private scheduled = false;
   private closed = false;
 
@@ -46,7 +46,7 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
     const sent = this.requester.send(link, path);
     if (qp.type === QpType.RC) this.completer.watch(sent && canTime, wasIdle ? flight.answered : cursor);
     if (!sent) return;
-    if (wasIdle && this.requestLull === link.lulls) this.answers.patient = true;
+    if (wasIdle && this.requestIdlePeriod === link.idlePeriod) this.answers.delaysAcks = true;
     copies.flush();
     link.send(wasIdle);
   }
@@ -57,7 +57,7 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
       if (!this.scheduled) arrival.link.runAfterBatch(this);
       this.scheduled = true;
     } else {
-      this.requestLull = arrival.link.lulls;
+      this.requestIdlePeriod = arrival.link.idlePeriod;
       this.responder.onRequest(arrival);
     }
   }

@@ -1,7 +1,7 @@
 import { QpType, WrOpcode } from '../../base/constants.js';
 import { copies } from '../../core/memory/copy-queue.js';
 import type { Failure } from '../../core/rules/failure.js';
-import { Motion } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { Link, Path, Sender } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { checkRequest, gather, packetsFor, runLocally } from '../../core/rules/requester.js';
@@ -72,7 +72,7 @@ export class Requester {
     const { op } = request;
     const isOldest = sq.next === sq.done;
     let failure = checkRequest(qp, request);
-    if (failure === undefined && op.motion === Motion.LOCAL) {
+    if (failure === undefined && op.opClass === OpClass.LOCAL) {
       // Waiting for all earlier requests is what a fence would ask for, and a resend never meets a changed key.
       if (!isOldest) return false;
       failure = runLocally(request);
@@ -105,19 +105,19 @@ export class Requester {
     const { flight } = this;
     if (flight.room < psns && flight.cursor !== flight.answered) return false;
     if (flight.fetches === 0) return true;
-    const isFetch = request.op.motion > Motion.WRITE;
+    const isFetch = request.op.opClass > OpClass.WRITE;
     if (isFetch && flight.fetches >= this.qp.maxRdAtomic) return false; // WR-10
     // On one host a read is never overtaken, just as when it goes direct.
     const fenced =
       (request.flags & Flag.FENCE) !== 0 ||
-      (link.lossless && request.op.motion !== Motion.READ && this.readsPending());
+      (link.lossless && request.op.opClass !== OpClass.READ && this.readsPending());
     return index > 0 || !fenced; // WR-9
   }
 
   private readsPending(): boolean {
     const { sq } = this.qp;
     // All that was sent behind an unanswered read is a read too, so the newest request tells.
-    return sq.next !== sq.done && sq.at(sq.next - 1).op.motion === Motion.READ;
+    return sq.next !== sq.done && sq.at(sq.next - 1).op.opClass === OpClass.READ;
   }
 
   /** E-18: the requests ahead of a failing one finish first. */
@@ -135,7 +135,7 @@ export class Requester {
   ): Failure | undefined {
     const { qp, flight } = this;
     const { op, local } = request;
-    const isFetch = op.motion > Motion.WRITE;
+    const isFetch = op.opClass > OpClass.WRITE;
     const offset = index * qp.mtuBytes;
     const bytes = Math.min(local.bytes - offset, psns * qp.mtuBytes);
     const last = index + psns === request.packets;
@@ -162,7 +162,7 @@ function describeTarget(headers: Headers, request: SendRequest, offset: number, 
   headers.setAddress(request.remote, request.wideAddress, offset);
   headers.remote.key = request.remote.key;
   headers.remote.length = bytes;
-  if (request.op.motion !== Motion.ATOMIC) return;
+  if (request.op.opClass !== OpClass.ATOMIC) return;
   const swaps = request.op.opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
   headers.valueHigh = swaps ? request.swapHigh : request.compareAddHigh;
   headers.valueLow = swaps ? request.swapLow : request.compareAddLow;

@@ -3,7 +3,7 @@ import { copies, CopyOp, type AtomicOperands } from '../../core/memory/copy-queu
 import { hex } from '../../base/errors.js';
 import { FAULTS, NO_RECEIVE, refusal, type Failure } from '../../core/rules/failure.js';
 import { MAX_MESSAGE_BYTES } from '../../base/limits.js';
-import { Motion, operation } from '../../core/rules/operations.js';
+import { OpClass, operation } from '../../core/rules/operations.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import { Range, RangeList } from '../../core/memory/range.js';
 import { invalidateForPeer } from '../../core/rules/rebinding.js';
@@ -29,7 +29,7 @@ const operands: AtomicOperands = { compareAddLow: 0, compareAddHigh: 0, swapLow:
 export class PacketResponder {
   private readonly reliable: boolean;
   /** The message that is arriving, and how much of it has. */
-  private arriving: Motion | undefined = undefined;
+  private arriving: OpClass | undefined = undefined;
   private offset = 0;
   private readonly target = new Range();
   private readonly receive = new RangeList();
@@ -51,7 +51,7 @@ export class PacketResponder {
     if (!(this.reliable ? this.isInSequence(headers) : this.fitsUnreliably(headers))) return;
     const failure =
       this.checkOrder(headers) ??
-      (headers.kind.op.motion > Motion.WRITE ? this.fetch(arrival) : this.place(arrival));
+      (headers.kind.op.opClass > OpClass.WRITE ? this.fetch(arrival) : this.place(arrival));
     if (failure === undefined) qp.noteRequest();
     else if (!this.reliable) {
       this.arriving = undefined;
@@ -86,13 +86,13 @@ export class PacketResponder {
     const { qp, answers } = this;
     const { op } = headers.kind;
     qp.context.counters.duplicate_requests++;
-    if (op.motion <= Motion.WRITE) {
+    if (op.opClass <= OpClass.WRITE) {
       answers.acknowledge(true);
       return;
     }
     const fetch = answers.recall(headers.psn);
     const fits =
-      fetch?.isAtomic === (op.motion === Motion.ATOMIC) &&
+      fetch?.isAtomic === (op.opClass === OpClass.ATOMIC) &&
       headers.remote.length <= (fetch.packets - ((headers.psn - fetch.psn) & 0xffffff)) * qp.mtuBytes &&
       (fetch.isAtomic || (checkAllowed(qp, op) ?? appendRemote(qp, op, headers.remote, 0, 0)) === undefined);
     if (fits) answers.answer(fetch, headers, true);
@@ -116,7 +116,7 @@ export class PacketResponder {
     const { mtuBytes } = this.qp;
     const first = (kind.bits & Has.FIRST) !== 0;
     if (kind === UNKNOWN_RC) return refusal(FAULTS.badOpcode, 'a packet came with an unknown opcode');
-    if (this.arriving !== (first ? undefined : kind.op.motion)) {
+    if (this.arriving !== (first ? undefined : kind.op.opClass)) {
       return refusal(
         FAULTS.badOpcode,
         `a packet with opcode ${hex(kind.opcode)} came out of place in its message`,
@@ -137,12 +137,12 @@ export class PacketResponder {
     if (bits & Has.FIRST) this.offset = 0;
     copies.begin();
     arrival.appendPayload();
-    copies.turn();
-    const failure = op.motion === Motion.SEND ? this.placeSend(headers) : this.placeWrite(headers, last);
+    copies.beginTargets();
+    const failure = op.opClass === OpClass.SEND ? this.placeSend(headers) : this.placeWrite(headers, last);
     if (failure !== undefined) return failure;
 
     this.offset += headers.payloadBytes;
-    this.arriving = last ? undefined : op.motion;
+    this.arriving = last ? undefined : op.opClass;
     qp.ownRq.ring.expectedPsn = headers.psn + 1;
     if (last) {
       answers.msn = (answers.msn + 1) & 0xffffff;
@@ -191,7 +191,7 @@ export class PacketResponder {
     const { qp, answers } = this;
     const { remote, psn } = headers;
     const { op } = headers.kind;
-    const isAtomic = op.motion === Motion.ATOMIC;
+    const isAtomic = op.opClass === OpClass.ATOMIC;
     if (remote.length > MAX_MESSAGE_BYTES) return refusal(FAULTS.badSize, `read of ${remote.length} bytes`);
     if (isAtomic) reserveScratch();
     copies.begin();
@@ -221,7 +221,7 @@ function runAtomic(headers: Headers): number {
   operands.compareAddHigh = swaps ? headers.compareHigh : headers.valueHigh;
   operands.swapLow = headers.valueLow;
   operands.swapHigh = headers.valueHigh;
-  copies.turn();
+  copies.beginTargets();
   const at = appendScratch();
   copies.commitAtomic(swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD, operands);
   copies.flush();

@@ -1,5 +1,5 @@
 import { QpType, WcFlags, WrOpcode } from '../../base/constants.js';
-import { Motion, operation, OPERATIONS, type Operation } from '../../core/rules/operations.js';
+import { OpClass, operation, OPERATIONS, type Operation } from '../../core/rules/operations.js';
 
 /** Which headers follow the BTH, in this order, and what else an opcode says of its packet. */
 export const enum Has {
@@ -123,7 +123,7 @@ function requestsOf(type: QpType): PacketKind[] {
     const whole = OPERATIONS[index >> 2]!;
     const position = PLACES[index & 3];
     const hidesEnding = !(position & Has.LAST) && whole.wcFlags & (WcFlags.WITH_IMM | WcFlags.WITH_INV);
-    const shown = hidesEnding ? operation(whole.motion === Motion.SEND ? SEND : RDMA_WRITE) : whole;
+    const shown = hidesEnding ? operation(whole.opClass === OpClass.SEND ? SEND : RDMA_WRITE) : whole;
     const fits = (kind: PacketKind): boolean =>
       kind.type === type && kind.op === shown && (kind.bits & (Has.ONLY | Has.RESPONSE)) === position;
     return ALL.find(fits) ?? UNKNOWN_RC;

@@ -3,7 +3,7 @@ import { native } from '../../base/native.js';
 import { storeRelease } from '../../base/shared-words.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
-import { Message, Word } from './layout.js';
+import { Message, LinkWord } from './layout.js';
 
 const { EPIPE, ECONNRESET, ENOENT } = constants.errno;
 const FIRST_RETRY_US = 500;
@@ -21,7 +21,7 @@ const WAKE = encode([Message.WAKE]);
  * Tells a peer of our segments and queue pairs as soon as they exist. The messages wait in its socket, so it
  * can use them later even while we are stopped.
  */
-export class Outbox {
+export class Announcer {
   private readonly backlog = new Set<{ bytes: Uint8Array; segment: number }>();
   private readonly segments = new Set<number>();
   private readonly retry = reactor.timer(() => this.drain());
@@ -69,7 +69,7 @@ export class Outbox {
       }
       this.backlog.delete(message);
       this.retryUs = FIRST_RETRY_US;
-      storeRelease(this.words, Word.MESSAGES, this.words[Word.MESSAGES] + 1);
+      storeRelease(this.words, LinkWord.MESSAGES, this.words[LinkWord.MESSAGES] + 1);
     }
   }
 }

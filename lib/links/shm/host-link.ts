@@ -1,4 +1,4 @@
-import { afterwards } from '../../core/after-call.js';
+import { afterCall } from '../../core/after-call.js';
 import type { Context } from '../../core/context.js';
 import type { DirectPeer } from '../../core/memory/domain.js';
 import type { Gid } from '../../base/gid.js';
@@ -9,8 +9,8 @@ import { barrier, fence, hasBarrier, pause } from '../../runtime/barrier.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
 import { Imports } from './imports.js';
-import { kindOf, LAYOUT_VERSION, Message, Word } from './layout.js';
-import { Outbox } from './announcer.js';
+import { kindOf, LAYOUT_VERSION, Message, LinkWord } from './layout.js';
+import { Announcer } from './announcer.js';
 import { RingLink } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
 
@@ -29,7 +29,7 @@ export interface LinkUser {
 
 export interface LinkOwner {
   /** Reads the greetings that have arrived. */
-  meetPeers(): void;
+  acceptPeers(): void;
   forget(link: HostLink): void;
 }
 
@@ -42,7 +42,7 @@ export function decodeMessage(bytes: Uint8Array): Int32Array | undefined {
 export class HostLink extends RingLink implements DirectPeer {
   /** By their own queue pair number. */
   readonly users = new Map<number, LinkUser>();
-  readonly outbox: Outbox;
+  readonly announcer: Announcer;
   /** Two, if both sides dialled at once. Each sends on its first. */
   private readonly channels = new Set<Channel>();
   private readonly keys = new SharedKeys(this.buffer);
@@ -70,8 +70,8 @@ export class HostLink extends RingLink implements DirectPeer {
       context.keys.table.disguise,
       Number(hasBarrier()),
     ];
-    this.outbox = new Outbox(channel, this.words);
-    this.outbox.send([Message.HELLO, ...hello], this.memory.segment);
+    this.announcer = new Announcer(channel, this.words);
+    this.announcer.send([Message.HELLO, ...hello], this.memory.segment);
     this.listenTo(channel);
     reactor.addMemorySource(this);
   }
@@ -95,13 +95,13 @@ export class HostLink extends RingLink implements DirectPeer {
   /** Reads what the peer has told us. That takes a system call only if there is something. */
   catchUp(): void {
     const { imports } = this;
-    if (imports === undefined || loadAcquire(imports.words, Word.MESSAGES) !== this.messagesSeen)
+    if (imports === undefined || loadAcquire(imports.words, LinkWord.MESSAGES) !== this.messagesSeen)
       this.readMessages();
   }
 
   private readMessages(): void {
-    if (this.imports === undefined) this.owner.meetPeers();
-    else this.messagesSeen = loadAcquire(this.imports.words, Word.MESSAGES);
+    if (this.imports === undefined) this.owner.acceptPeers();
+    else this.messagesSeen = loadAcquire(this.imports.words, LinkWord.MESSAGES);
     for (const channel of this.channels) channel.read();
   }
 
@@ -112,25 +112,25 @@ export class HostLink extends RingLink implements DirectPeer {
 
   /** We found no receive. The peer counts that as a NAK that it sent, as on the other routes (CT-1). */
   noteRnrNak(): void {
-    this.words[Word.RNR_NAKS]++;
+    this.words[LinkWord.RNR_NAKS]++;
   }
 
   /** Brings our counter up to date with what the peer has noted. */
   countRnrNaks(): void {
-    const noted = this.imports?.words[Word.RNR_NAKS] ?? this.rnrNaksSeen;
+    const noted = this.imports?.words[LinkWord.RNR_NAKS] ?? this.rnrNaksSeen;
     this.context.counters.rnr_naks_sent += (noted - this.rnrNaksSeen) >>> 0;
     this.rnrNaksSeen = noted;
   }
 
   /** Between this and `leave`, what the peer shows stays valid: it waits for us before it revokes anything. */
   enter(imports: Imports): void {
-    storeRelease(this.words, Word.BUSY, (this.busyMark |= 1));
+    storeRelease(this.words, LinkWord.BUSY, (this.busyMark |= 1));
     if (this.fences) fence();
     imports.refreshKeys();
   }
 
   leave(): void {
-    storeRelease(this.words, Word.BUSY, (this.busyMark = (this.busyMark + 1) & 0x3fffffff));
+    storeRelease(this.words, LinkWord.BUSY, (this.busyMark = (this.busyMark + 1) & 0x3fffffff));
   }
 
   /** Waits until the peer has seen what we last changed, or is dead. False if it stays in mid-copy. */
@@ -140,10 +140,10 @@ export class HostLink extends RingLink implements DirectPeer {
     if (this.imports === undefined) this.catchUp();
     // A peer greets us before it touches our memory.
     const words = this.imports?.words;
-    const mark = words === undefined ? 0 : loadAcquire(words, Word.BUSY);
+    const mark = words === undefined ? 0 : loadAcquire(words, LinkWord.BUSY);
     if (words === undefined || (mark & 1) === 0) return true;
     const startUs = reactor.nowUs();
-    while (loadAcquire(words, Word.BUSY) === mark) {
+    while (loadAcquire(words, LinkWord.BUSY) === mark) {
       const waitedUs = reactor.nowUs() - startUs;
       if (waitedUs < BRISK_WAIT_US) continue;
       if ([...this.channels].some((channel) => channel.hungUp)) return true;
@@ -160,14 +160,14 @@ export class HostLink extends RingLink implements DirectPeer {
 
   offer(grant: Grant): void {
     if (this.closed) return;
-    this.outbox.offerSegment(grant.memory.segment);
+    this.announcer.offerSegment(grant.memory.segment);
     this.keys.show(this.context.keys.table.slotOf(grant.key), grant);
   }
 
   hide(grant: Grant): void {
     if (this.closed) return;
     this.keys.hide(this.context.keys.table.slotOf(grant.key));
-    storeRelease(this.words, Word.KEYS_VERSION, this.words[Word.KEYS_VERSION] + 1);
+    storeRelease(this.words, LinkWord.KEYS_VERSION, this.words[LinkWord.KEYS_VERSION] + 1);
   }
 
   revoke(grant: Grant): boolean {
@@ -190,7 +190,7 @@ export class HostLink extends RingLink implements DirectPeer {
     else if (kind === Message.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
     else if (kind === Message.QUEUE_PAIR) {
       imports?.addQueuePair(message);
-      afterwards(() => this.users.get(message[9])?.onPeerReady());
+      afterCall(() => this.users.get(message[9])?.onPeerReady());
     }
   }
 
@@ -200,7 +200,7 @@ export class HostLink extends RingLink implements DirectPeer {
     this.countRnrNaks();
     reactor.removeSource(this);
     this.owner.forget(this);
-    this.outbox.close();
+    this.announcer.close();
     for (const channel of this.channels) channel.close();
     this.imports?.close();
     this.imports = undefined;
@@ -209,13 +209,13 @@ export class HostLink extends RingLink implements DirectPeer {
   }
 
   protected sendWake(): void {
-    this.outbox.wake();
+    this.announcer.wake();
   }
 
   protected lose(reason: string): void {
     if (this.lost) return;
     this.lost = true;
-    afterwards(() => {
+    afterCall(() => {
       // What it finished before it went still counts.
       if (!this.closed) this.catchUp();
       this.merge();

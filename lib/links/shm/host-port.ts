@@ -40,7 +40,7 @@ export class HostPort implements LinkOwner {
 
   /** The link to a device, or why there can be none. */
   reach(gid: Gid): HostLink | string {
-    this.meetPeers();
+    this.acceptPeers();
     const known = this.byGid.get(gid.toString());
     if (known !== undefined) return known;
     const version = layoutVersionOf(gid);
@@ -59,7 +59,7 @@ export class HostPort implements LinkOwner {
     return 'it belongs to another user';
   }
 
-  meetPeers(): void {
+  acceptPeers(): void {
     this.server?.accept();
     for (const channel of this.strangers) channel.read();
   }

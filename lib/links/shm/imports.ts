@@ -6,7 +6,7 @@ import { native } from '../../base/native.js';
 import { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { Responder } from '../../core/rules/responder.js';
 import { loadAcquire } from '../../base/shared-words.js';
-import { Segment, Word } from './layout.js';
+import { Segment, LinkWord } from './layout.js';
 import { PeerQueuePair } from './peer-queue-pair.js';
 import { RingReader } from './ring.js';
 import { SharedKeys } from './shared-keys.js';
@@ -63,7 +63,7 @@ export class Imports {
 
   /** Drops our copies of keys if the peer has withdrawn any. */
   refreshKeys(): void {
-    const version = loadAcquire(this.words, Word.KEYS_VERSION);
+    const version = loadAcquire(this.words, LinkWord.KEYS_VERSION);
     if (version === this.keysVersion) return;
     this.keysVersion = version;
     this.keys.forgetAll();

@@ -10,7 +10,7 @@ export const LAYOUT_VERSION = 1;
  * Each side of a link makes one segment, which only it writes: these words, its shared keys, and the ring that
  * carries its packets. Words that change at different times have a pair of cache lines each.
  */
-export const enum Word {
+export const enum LinkWord {
   /** Raised when the owner goes to sleep; its peer then wakes it once. */
   SLEEPS = 0,
   /** Messages sent on the socket. */

@@ -6,7 +6,7 @@ import type { ReceiveRing } from '../../core/queues/receive-ring.js';
 import type { Responder } from '../../core/rules/responder.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 
-const enum Word {
+const enum QpWord {
   REVISION,
   OPEN,
   STATE,
@@ -20,20 +20,20 @@ const enum Word {
 
 /** With `open` false, requests have to come as packets. */
 export function showState(words: Int32Array, qp: QueuePair, open: boolean): void {
-  words[Word.STATE] = qp.state;
-  words[Word.ACCESS] = qp.access;
-  words[Word.PKEY] = qp.pkey;
-  words[Word.PEER_QPN] = qp.peerQpn;
-  words[Word.MAX_DEST_RD_ATOMIC] = qp.maxDestRdAtomic;
-  words[Word.MIN_RNR_TIMER] = qp.minRnrTimer;
-  words[Word.MTU_BYTES] = qp.mtuBytes;
+  words[QpWord.STATE] = qp.state;
+  words[QpWord.ACCESS] = qp.access;
+  words[QpWord.PKEY] = qp.pkey;
+  words[QpWord.PEER_QPN] = qp.peerQpn;
+  words[QpWord.MAX_DEST_RD_ATOMIC] = qp.maxDestRdAtomic;
+  words[QpWord.MIN_RNR_TIMER] = qp.minRnrTimer;
+  words[QpWord.MTU_BYTES] = qp.mtuBytes;
   // The owner has to see the first request itself, to raise COMM_EST.
   showOpen(words, open && (qp.state !== QpState.RTR || qp.established));
 }
 
 export function showOpen(words: Int32Array, open: boolean): void {
-  storeRelease(words, Word.OPEN, open ? 1 : 0);
-  storeRelease(words, Word.REVISION, words[Word.REVISION] + 1);
+  storeRelease(words, QpWord.OPEN, open ? 1 : 0);
+  storeRelease(words, QpWord.REVISION, words[QpWord.REVISION] + 1);
 }
 
 /** A queue pair in another thread or process, as its owner last showed it. */
@@ -51,7 +51,7 @@ export class PeerQueuePair {
   ) {}
 
   get shownRevision(): number {
-    return loadAcquire(this.ring.words, Word.REVISION);
+    return loadAcquire(this.ring.words, QpWord.REVISION);
   }
 
   /** Returns the revision that it has read. */
@@ -61,15 +61,15 @@ export class PeerQueuePair {
     const revision = this.shownRevision;
     if (revision === this.revision) return revision;
     this.revision = revision;
-    this.open = loadAcquire(words, Word.OPEN) === 1;
+    this.open = loadAcquire(words, QpWord.OPEN) === 1;
     // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- it is only ever compared
-    responder.state = words[Word.STATE];
-    responder.access = words[Word.ACCESS];
-    responder.pkey = words[Word.PKEY];
-    responder.peerQpn = words[Word.PEER_QPN];
-    responder.maxDestRdAtomic = words[Word.MAX_DEST_RD_ATOMIC];
-    responder.minRnrTimer = words[Word.MIN_RNR_TIMER] & 31;
-    responder.mtuBytes = words[Word.MTU_BYTES];
+    responder.state = words[QpWord.STATE];
+    responder.access = words[QpWord.ACCESS];
+    responder.pkey = words[QpWord.PKEY];
+    responder.peerQpn = words[QpWord.PEER_QPN];
+    responder.maxDestRdAtomic = words[QpWord.MAX_DEST_RD_ATOMIC];
+    responder.minRnrTimer = words[QpWord.MIN_RNR_TIMER] & 31;
+    responder.mtuBytes = words[QpWord.MTU_BYTES];
     return revision;
   }
 }

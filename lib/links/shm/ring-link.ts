@@ -17,7 +17,7 @@ import { fence } from '../../runtime/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor, type MemorySource } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
-import { Segment, Word } from './layout.js';
+import { Segment, LinkWord } from './layout.js';
 import {
   hasImmediate,
   Record,
@@ -93,7 +93,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     const { imports } = this;
     return (
       imports !== undefined &&
-      (loadAcquire(imports.words, Word.WANTS_ROOM) !== 0 || imports.ring.peek() !== 0)
+      (loadAcquire(imports.words, LinkWord.WANTS_ROOM) !== 0 || imports.ring.peek() !== 0)
     );
   }
 
@@ -152,13 +152,13 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   }
 
   sleep(): void {
-    storeRelease(this.words, Word.SLEEPS, this.words[Word.SLEEPS] + 1);
+    storeRelease(this.words, LinkWord.SLEEPS, this.words[LinkWord.SLEEPS] + 1);
   }
 
   /** One system call for each time that the peer goes to sleep, and none while it polls. */
   wakePeer(): void {
     if (this.fences) fence();
-    const sleeps = this.imports === undefined ? -1 : loadAcquire(this.imports.words, Word.SLEEPS);
+    const sleeps = this.imports === undefined ? -1 : loadAcquire(this.imports.words, LinkWord.SLEEPS);
     if (sleeps === this.sleepsAnswered && sleeps !== -1) return;
     this.sleepsAnswered = sleeps;
     this.sendWake();
@@ -177,15 +177,15 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   protected awaitRoom(): void {
     this.triedAt = this.writer.consumed;
-    if (this.words[Word.WANTS_ROOM] !== 0) return;
-    storeRelease(this.words, Word.WANTS_ROOM, 1);
+    if (this.words[LinkWord.WANTS_ROOM] !== 0) return;
+    storeRelease(this.words, LinkWord.WANTS_ROOM, 1);
     reactor.markAwake(this); // going to sleep looks once more, behind a barrier
   }
 
   protected serveWaiting(): void {
     if (this.receiving || (this.readConsumed() === this.triedAt && this.triedAt !== this.position)) return;
     this.resumeWaiting();
-    if (this.waiting.size === 0) storeRelease(this.words, Word.WANTS_ROOM, 0);
+    if (this.waiting.size === 0) storeRelease(this.words, LinkWord.WANTS_ROOM, 0);
   }
 
   /** Reads all that was there when it began. A peer that keeps writing cannot hold it for longer. */
@@ -196,18 +196,18 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
       this.beginReceiving();
       const sound = this.readStride(ring);
       this.endReceiving();
-      storeRelease(this.words, Word.CONSUMED, ring.position);
+      storeRelease(this.words, LinkWord.CONSUMED, ring.position);
       if (!sound) {
         this.lose('the peer wrote nonsense to its ring');
         return;
       }
       if (this.fences) fence();
-      if (loadAcquire(peerWords, Word.WANTS_ROOM) !== 0) this.wakePeer();
+      if (loadAcquire(peerWords, LinkWord.WANTS_ROOM) !== 0) this.wakePeer();
     }
   }
 
   private readConsumed(): number {
-    if (this.imports !== undefined) this.writer.consumed = loadAcquire(this.imports.words, Word.CONSUMED);
+    if (this.imports !== undefined) this.writer.consumed = loadAcquire(this.imports.words, LinkWord.CONSUMED);
     return this.writer.consumed;
   }
 

@@ -34,7 +34,7 @@ function tooLong(sq: SendQueue, length: number): Error {
 function copyBytes(sq: SendQueue, source: Uint8Array, at: number, room: number): number {
   const { length } = source;
   if (length > room) throw tooLong(sq, sq.maxInline - room + length);
-  if (length > 0) sq.inlineMemory().witness.set(source, at);
+  if (length > 0) sq.inlineMemory().bytes.set(source, at);
   return length;
 }
 
@@ -54,7 +54,7 @@ function copySge(
   const { slot } = sq.inlineMemory();
   copies.begin();
   region.append(range, 0, take);
-  copies.turn();
+  copies.beginTargets();
   copies.span(slot, at, take);
   copies.commit(CopyOp.STAGING, take);
   copies.flush();

@@ -1,8 +1,8 @@
-import { settle } from '../../core/after-call.js';
+import { endCall } from '../../core/after-call.js';
 import { Burst, Row } from '../../core/queues/burst.js';
 import { QpState, QpType, WcFlags, WrOpcode } from '../../base/constants.js';
 import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
-import { Motion, OPERATIONS, type Operation } from '../../core/rules/operations.js';
+import { OpClass, OPERATIONS, type Operation } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import { completeChannel, postChannel, trace } from '../../core/trace.js';
@@ -118,7 +118,7 @@ export class SendPoster {
       this.posting = false;
       this.single[0] = undefined;
       if (qp.sq.done !== qp.sq.posted) qp.kick();
-      settle();
+      endCall();
     }
   }
 
@@ -173,11 +173,11 @@ export class SendPoster {
     if (request.op !== op) request.op = op;
     request.flags = sendFlags | qp.forcedFlags;
     request.packets = 0;
-    if ((sendFlags & Flag.INLINE) === 0 && op.motion !== Motion.LOCAL) {
+    if ((sendFlags & Flag.INLINE) === 0 && op.opClass !== OpClass.LOCAL) {
       readSgList(wr.sg_list, request.local, sq.maxSge, 'max_send_sge');
     } else this.readWithoutKeys(wr, request, op);
     if (op.right !== 0) readRemote(wr, request);
-    if (op.wcFlags !== 0 || op.motion > Motion.WRITE || this.isDatagram) this.readRest(wr, request, op);
+    if (op.wcFlags !== 0 || op.opClass > OpClass.WRITE || this.isDatagram) this.readRest(wr, request, op);
     if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
     request.id = id;
     sq.push();
@@ -189,7 +189,7 @@ export class SendPoster {
     if ((request.flags & Flag.INLINE) === 0) {
       request.local.count = request.local.bytes = 0;
       request.apply = readLocalRequest(op.opcode, wr, qp, this.lifetime);
-    } else if (op.motion <= Motion.WRITE) readInline(wr.sg_list, request, qp.sq, qp.keys);
+    } else if (op.opClass <= OpClass.WRITE) readInline(wr.sg_list, request, qp.sq, qp.keys);
     else throw invalid(`send_flags has INLINE, which only a send or a write takes, not ${op.name}`);
   }
 
@@ -197,7 +197,7 @@ export class SendPoster {
     const { qp } = this;
     if (op.wcFlags === WITH_IMM) request.immediate = word('imm_data', wr.imm_data);
     else if (op.wcFlags !== 0) request.immediate = word('invalidate_rkey', wr.invalidate_rkey);
-    if (op.motion === Motion.ATOMIC) readOperands(wr, request);
+    if (op.opClass === OpClass.ATOMIC) readOperands(wr, request);
     if ((op.types & (1 << qp.type)) === 0) return; // E-4, in its turn
     if (this.isDatagram) {
       const ah = sibling('ah', wr.ah, Ah, this.lifetime);
@@ -205,7 +205,7 @@ export class SendPoster {
       request.pathPd = ah.pd.domain.id;
       request.remoteQpn = integer('remote_qpn', wr.remote_qpn, 0, 0xffffff);
       request.remoteQkey = word('remote_qkey', wr.remote_qkey);
-    } else if (qp.maxRdAtomic === 0 && (op.motion === Motion.READ || op.motion === Motion.ATOMIC)) {
+    } else if (qp.maxRdAtomic === 0 && (op.opClass === OpClass.READ || op.opClass === OpClass.ATOMIC)) {
       throw invalid(`${op.name} needs a max_rd_atomic above 0`);
     }
   }

@@ -1,7 +1,7 @@
 import { Row, type Burst } from '../../core/queues/burst.js';
 import { WrOpcode } from '../../base/constants.js';
 import { rows as sharedRows } from '../../core/memory/copy-queue.js';
-import { Motion, OPERATIONS } from '../../core/rules/operations.js';
+import { OpClass, OPERATIONS } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import { isWord } from '../arguments.js';
@@ -26,7 +26,7 @@ const HIGHEST_BASE = Number.MAX_SAFE_INTEGER - REACH;
 
 /** By `WrOpcode`, those that a burst can hold. */
 const BURSTABLE = OPERATIONS.map((op) =>
-  op !== undefined && op.motion <= Motion.READ && op.opcode !== WrOpcode.SEND_WITH_INV ? op : undefined,
+  op !== undefined && op.opClass <= OpClass.READ && op.opcode !== WrOpcode.SEND_WITH_INV ? op : undefined,
 );
 
 function isBase(address: number): boolean {
@@ -74,7 +74,7 @@ export function readBurst(
     if (count === 0) {
       const op = typeof ownOpcode === 'number' ? BURSTABLE[ownOpcode] : undefined;
       if (op === undefined || !isWord(ownLkey) || !isBase(addr)) return;
-      if (op.motion === Motion.READ && qp.maxRdAtomic === 0) return; // which it is on UC too
+      if (op.opClass === OpClass.READ && qp.maxRdAtomic === 0) return; // which it is on UC too
       if (burst.op !== op) burst.op = op;
       burst.flags = flags = ownFlags & (Flag.FENCE | Flag.SOLICITED);
       burst.sameBytes = bytes;
@@ -83,7 +83,7 @@ export function readBurst(
       local.key = (lkey = ownLkey) | 0;
       local.addr = localBase = addr;
       opcode = ownOpcode;
-      isRemote = op.motion !== Motion.SEND;
+      isRemote = op.opClass !== OpClass.SEND;
       hasImmediate = op.wcFlags !== 0;
     } else if (ownOpcode !== opcode || ownLkey !== lkey) return;
     if (ownFlags !== (flags | Flag.SIGNALED) && ownFlags !== flags) return;
