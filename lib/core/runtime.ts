@@ -1,4 +1,4 @@
-import type { Timer } from '../runtime/timers.js';
+import type { Timer } from './timers.js';
 
 /** Time, chance and scheduling: the event loop's, or a simulator's. The engines have no other source of them. */
 export interface Runtime {

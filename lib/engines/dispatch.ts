@@ -5,7 +5,7 @@ import { Datagram, deliverDatagram } from '../core/rules/datagram.js';
 import { MAX_MTU_BYTES } from '../base/limits.js';
 import type { QueuePair } from '../core/queues/queue-pair.js';
 import { dropCause, pkeysMatch } from '../core/rules/responder.js';
-import type { Arrival } from '../links/format/arrival.js';
+import type { Arrival, Deliver } from '../links/format/arrival.js';
 import { ICRC_BYTES } from '../links/format/opcodes.js';
 import { PacketEngine } from './packet/packet-engine.js';
 
@@ -75,8 +75,12 @@ function route(context: Context, arrival: Arrival): DropCause | undefined {
   return undefined;
 }
 
-/** Takes in one packet of `bytes` bytes, not counting its ICRC, which the link has checked. */
-export function dispatch(context: Context, arrival: Arrival, offset: number, bytes: number): void {
+/** Hands the packets of a device's links to its engines. */
+export function dispatcher(context: Context): Deliver {
+  return (arrival, offset, bytes) => dispatch(context, arrival, offset, bytes);
+}
+
+function dispatch(context: Context, arrival: Arrival, offset: number, bytes: number): void {
   const { counters } = context;
   counters.port_rcv_packets++;
   counters.port_rcv_data += (bytes + ICRC_BYTES) >> 2;

@@ -2,6 +2,7 @@ import type { Route } from '../base/constants.js';
 import type { Context } from '../core/context.js';
 import { copies } from '../core/memory/copy-queue.js';
 import type { Acknowledger, Link, Path, Sender } from '../core/path.js';
+import type { Deliver } from './format/arrival.js';
 
 /** What all links do alike: one ACK for each queue pair and receive batch, and senders that wait their turn. */
 export abstract class BatchingLink implements Link {
@@ -21,7 +22,10 @@ export abstract class BatchingLink implements Link {
   private readonly afterBatch: Sender[] = [];
   private flushDue = false;
 
-  constructor(readonly context: Context) {}
+  constructor(
+    readonly context: Context,
+    protected readonly deliver: Deliver,
+  ) {}
 
   abstract hasRoom(bytes: number): boolean;
   abstract add(path: Path, bytes: number, resend: boolean): number;

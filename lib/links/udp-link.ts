@@ -8,9 +8,8 @@ import { Memory } from '../core/memory/memory.js';
 import type { UdpSocket } from '../base/native-types.js';
 import { native } from '../base/native.js';
 import type { Path } from '../core/path.js';
-import type { Timer } from '../runtime/timers.js';
-import { Arrival } from './format/arrival.js';
-import { dispatch } from '../engines/dispatch.js';
+import type { Timer } from '../core/timers.js';
+import { Arrival, type Deliver } from './format/arrival.js';
 import { BTH_BYTES, ICRC_BYTES } from './format/opcodes.js';
 import { BatchingLink } from './batching-link.js';
 import { behindPromises } from '../runtime/behind-promises.js';
@@ -143,10 +142,11 @@ export class UdpLink extends BatchingLink implements NetworkLink {
 
   constructor(
     context: Context,
+    deliver: Deliver,
     readonly gid: Gid,
     private readonly options: UdpOptions,
   ) {
-    super(context);
+    super(context, deliver);
     const socket = (this.socket = openSocket(gid, options.port, undefined, options.offload));
     const room = socket.interfaceMtu - ipHeaderBytes(gid) - UDP_HEADER_BYTES - TRANSPORT_OVERHEAD;
     if (room < 256) {
@@ -193,7 +193,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
       const length = table[at + PacketRow.LENGTH];
       envelope.sourcePort = readRow(table, at, envelope.source, envelope);
       this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
-      if (table[at + PacketRow.OUTCOME] >= 0) dispatch(context, arrival, offset, length - ICRC_BYTES);
+      if (table[at + PacketRow.OUTCOME] >= 0) this.deliver(arrival, offset, length - ICRC_BYTES);
       else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
       else context.counters.drop_bad_icrc++;
     }

@@ -1,5 +1,5 @@
 import type { Runtime } from '../core/runtime.js';
-import type { Timer } from './timers.js';
+import type { Timer } from '../core/timers.js';
 
 /** A timer for code above the verbs. The runtime's own can fire inside a verbs call; this one never does. */
 export class Alarm {

@@ -5,7 +5,7 @@ import { endCall } from '../core/after-call.js';
 import { descriptorOrThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
 import type { Runtime } from '../core/runtime.js';
-import { Timer, TimerHeap } from './timers.js';
+import { Timer, TimerHeap } from '../core/timers.js';
 import { barrier } from './barrier.js';
 import { behindPromises } from './behind-promises.js';
 import { SpinBudget } from './spin-budget.js';

@@ -6,12 +6,12 @@ import { MAX_MTU_BYTES, ROCE_PORT } from '../base/limits.js';
 import { Memory } from '../core/memory/memory.js';
 import { native } from '../base/native.js';
 import type { Path } from '../core/path.js';
-import type { Timer } from '../runtime/timers.js';
+import type { Timer } from '../core/timers.js';
 import { BatchingLink } from '../links/batching-link.js';
 import type { Capture } from '../links/capture.js';
 import type { NetworkLink } from '../links/network.js';
 import { Arrival } from '../links/format/arrival.js';
-import { dispatch } from '../engines/dispatch.js';
+import { dispatcher } from '../engines/dispatch.js';
 import { BTH_BYTES, ICRC_BYTES } from '../links/format/opcodes.js';
 
 /** A packet on the simulated wire. */
@@ -81,7 +81,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     private readonly wire: Wire,
     private readonly capture: Capture | undefined,
   ) {
-    super(context);
+    super(context, dispatcher(context));
     this.slot = this.memory.slot;
     this.arrival = new Arrival(this, this.view, this.slot);
     this.resumer = context.runtime.timer(() => {
@@ -115,7 +115,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
         copies.flush(); // the last packet's payload is still to be copied from here
         this.memory.bytes.set(packet, BUFFER_BYTES);
         Object.assign(arrival.envelope, frame.envelope);
-        dispatch(context, arrival, BUFFER_BYTES, packet.length);
+        this.deliver(arrival, BUFFER_BYTES, packet.length);
       }
     }
     this.flushAfterBatch();

@@ -1,6 +1,6 @@
 import { endCall } from '../core/after-call.js';
 import type { Runtime } from '../core/runtime.js';
-import { Timer, TimerHeap } from '../runtime/timers.js';
+import { Timer, TimerHeap } from '../core/timers.js';
 
 /** A seeded generator: a Weyl sequence through a 32-bit mixing function. */
 export class Dice {

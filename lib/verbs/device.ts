@@ -11,6 +11,7 @@ import type { QueuePair } from '../core/queues/queue-pair.js';
 import type { Runtime } from '../core/runtime.js';
 import type { Capture } from '../links/capture.js';
 import { HostPort } from '../links/shm/host-port.js';
+import { dispatcher } from '../engines/dispatch.js';
 import { removeNeighbour } from '../engines/loopback/neighbours.js';
 import { integer } from './arguments.js';
 import type { AsyncEvent, CopyOptions, Counters, DeviceAttr, PortAttr } from './attributes.js';
@@ -80,7 +81,10 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
       if (qp !== undefined) this.raise(type, qp, reason);
     });
     this.context.onManagementCall = (call) => runtime.defer(() => Device.onManagementCall?.(this, call));
-    this.port = new Port(this.context, reachesHost ? new HostPort(this.context) : undefined);
+    this.port = new Port(
+      this.context,
+      reachesHost ? new HostPort(this.context, dispatcher(this.context)) : undefined,
+    );
     this.multicast = new Multicast(this.context, () => this.port.networks.at(0));
     this.lifetime = new Lifetime('device', { destroy: () => this.#destroy() }, new Quotas());
     this.#capture = capture;

@@ -12,6 +12,7 @@ import { randomHostGid } from '../links/shm/layout.js';
 import type { NetworkLink } from '../links/network.js';
 import { reactor } from '../runtime/reactor.js';
 import { UdpLink } from '../links/udp-link.js';
+import { dispatcher } from '../engines/dispatch.js';
 import { addNeighbour, isTaken } from '../engines/loopback/neighbours.js';
 import { fields, flag, gid, integer, oneOf, size } from './arguments.js';
 import type { DeviceOptions } from './attributes.js';
@@ -91,7 +92,11 @@ export function open_device(options: DeviceOptions = {}): Device {
     .filter((name) => given[name] !== undefined)
     .map((name) => localAddress(name, given[name]))
     .map((address): Surroundings['networks'][number] => (context, capture, earlier) => {
-      return new UdpLink(context, address, { port: earlier.at(0)?.port ?? port, offload, capture });
+      return new UdpLink(context, dispatcher(context), address, {
+        port: earlier.at(0)?.port ?? port,
+        offload,
+        capture,
+      });
     });
   reactor.prepare();
   let hostGid: Gid;

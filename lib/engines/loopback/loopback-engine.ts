@@ -13,7 +13,7 @@ import { checkRequest, gather, runLocally } from '../../core/rules/requester.js'
 import { dropCause, explainDrop } from '../../core/rules/responder.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import type { Timer } from '../../runtime/timers.js';
+import type { Timer } from '../../core/timers.js';
 import { findNeighbour, watchersOf, type Watcher } from './neighbours.js';
 import { transferBurst } from './transfer-burst.js';
 import { countLoopback, transfer } from './transfer.js';

@@ -6,7 +6,7 @@ import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { scatter } from '../../core/rules/requester.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
 import type { SendRequest } from '../../core/queues/send-queue.js';
-import type { Timer } from '../../runtime/timers.js';
+import type { Timer } from '../../core/timers.js';
 import { creditsOf, FATAL_NAKS, psnDistance, Syndrome } from './aeth.js';
 import type { Arrival } from '../../links/format/arrival.js';
 import { RoundTrip } from './congestion.js';

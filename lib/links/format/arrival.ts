@@ -38,3 +38,6 @@ export class Arrival {
     return path.udpPort === ROCE_PORT || path.udpPort === this.envelope.sourcePort;
   }
 }
+
+/** Takes in the packet of `bytes` bytes at `offset`, not counting its ICRC, which the link has checked. */
+export type Deliver = (arrival: Arrival, offset: number, bytes: number) => void;

@@ -8,6 +8,7 @@ import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { barrier, fence, hasBarrier, pause } from '../../runtime/barrier.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
+import type { Deliver } from '../format/arrival.js';
 import { Imports } from './imports.js';
 import { kindOf, LAYOUT_VERSION, Message, LinkWord } from './layout.js';
 import { Announcer } from './announcer.js';
@@ -55,11 +56,12 @@ export class HostLink extends RingLink implements DirectPeer {
 
   constructor(
     context: Context,
+    deliver: Deliver,
     peerGid: Gid,
     channel: Channel,
     private readonly owner: LinkOwner,
   ) {
-    super(context, peerGid);
+    super(context, deliver, peerGid);
     const { word0, word1, word2, word3 } = context.hostGid;
     const hello = [
       LAYOUT_VERSION,

@@ -2,6 +2,7 @@ import type { Context } from '../../core/context.js';
 import { VerbsError } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
 import { Channel, ChannelServer, closeAttached } from '../channel.js';
+import type { Deliver } from '../format/arrival.js';
 import { decodeMessage, HostLink, type LinkOwner } from './host-link.js';
 import { isHostGid, kindOf, LAYOUT_VERSION, layoutVersionOf, Message, socketNameOf } from './layout.js';
 
@@ -12,7 +13,10 @@ export class HostPort implements LinkOwner {
   private readonly strangers = new Set<Channel>();
   private server: ChannelServer | undefined = undefined;
 
-  constructor(private readonly context: Context) {}
+  constructor(
+    private readonly context: Context,
+    private readonly deliver: Deliver,
+  ) {}
 
   links(): Iterable<HostLink> {
     return this.byGid.values();
@@ -79,7 +83,7 @@ export class HostPort implements LinkOwner {
     if (link !== undefined) link.listenTo(channel);
     else {
       try {
-        link = new HostLink(this.context, gid, channel, this);
+        link = new HostLink(this.context, this.deliver, gid, channel, this);
       } catch (error) {
         channel.close();
         throw error;

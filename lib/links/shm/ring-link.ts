@@ -11,8 +11,7 @@ import type { Path } from '../../core/path.js';
 import { receiveSummary } from '../../core/queues/queue-pair.js';
 import { Flag } from '../../core/queues/send-queue.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
-import { Arrival } from '../format/arrival.js';
-import { dispatch } from '../../engines/dispatch.js';
+import { Arrival, type Deliver } from '../format/arrival.js';
 import { fence } from '../../runtime/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor, type MemorySource } from '../../runtime/reactor.js';
@@ -62,9 +61,10 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   constructor(
     context: Context,
+    deliver: Deliver,
     readonly peerGid: Gid,
   ) {
-    super(context);
+    super(context, deliver);
     this.view = new DataView(this.buffer);
     this.slot = this.memory.slot;
   }
@@ -264,7 +264,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     envelope.destination = kind === Record.PACKET ? context.hostGid : this.group;
     envelope.trafficClass = words[at + 1] & 0xff;
     envelope.hopLimit = (words[at + 1] >> 8) & 0xff;
-    dispatch(context, arrival, (at << 2) + packetAt, bytes);
+    this.deliver(arrival, (at << 2) + packetAt, bytes);
     return size;
   }
 }
