@@ -7,6 +7,7 @@ const PUBLIC = ['index.js', 'sim/index.js'];
 const FOR_TESTS = [
   'base/native.js',
   'links/channel.js',
+  'links/channel-server.js',
   'links/shm/layout.js',
   'engines/loopback/neighbours.js',
   'links/format/headers.js',

@@ -3,11 +3,10 @@ import { descriptorOrThrow, orThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
 import { reactor, type Audience } from '../runtime/reactor.js';
 
-const WOULD_BLOCK = -constants.errno.EAGAIN;
+export const WOULD_BLOCK = -constants.errno.EAGAIN;
 const MAX_MESSAGE_BYTES = 8192;
 /** So that one talkative peer cannot hold up the event loop. */
 const MESSAGES_AT_ONCE = 4096;
-const ACCEPT_RETRY_US = 100_000;
 
 const incoming = new Uint8Array(MAX_MESSAGE_BYTES);
 const incomingFd = new Int32Array(1);
@@ -86,52 +85,4 @@ export class Channel {
 
 export function closeAttached(fd: number): void {
   if (fd >= 0) native.close(fd);
-}
-
-/** Accepts channels at a name. It keeps no process alive, and leaves a socket file behind. */
-export class ChannelServer {
-  private readonly fd: number;
-  private readonly resume = reactor.timer(() => this.watch());
-  private closed = false;
-
-  constructor(
-    name: string,
-    private readonly onChannel: (channel: Channel) => void,
-    private readonly audience: Audience = 'loop',
-  ) {
-    this.fd = descriptorOrThrow(native.channelListen(name), `listen at ${JSON.stringify(name)}`);
-    try {
-      this.watch();
-    } catch (error) {
-      native.close(this.fd);
-      throw error;
-    }
-  }
-
-  accept(): void {
-    while (!this.closed) {
-      const fd = native.channelAccept(this.fd);
-      if (fd >= 0) this.onChannel(new Channel(fd));
-      else {
-        if (fd !== WOULD_BLOCK) this.rest();
-        return;
-      }
-    }
-  }
-
-  close(): void {
-    if (!this.closed) reactor.close(this.fd);
-    this.closed = true;
-    this.resume.stop();
-  }
-
-  private watch(): void {
-    reactor.watch(this.fd, this.audience, () => this.accept());
-  }
-
-  /** Out of descriptors, the socket would stay readable and spin the event loop. */
-  private rest(): void {
-    reactor.unwatch(this.fd);
-    this.resume.start(ACCEPT_RETRY_US);
-  }
 }

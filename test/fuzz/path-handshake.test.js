@@ -2,7 +2,8 @@
 import fc from 'fast-check';
 import { connect, open_device } from 'soft-rdma';
 import { onTestFinished, test } from 'vitest';
-import { Channel, ChannelServer } from '../../dist/links/channel.js';
+import { ChannelServer } from '../../dist/links/channel-server.js';
+import { Channel } from '../../dist/links/channel.js';
 import { bareQp } from '../connection/impostor.js';
 import { listening, socketPath } from '../connection/support.js';
 import { echoAll, expectService, orVerbsError } from './connection-support.js';

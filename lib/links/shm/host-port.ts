@@ -1,7 +1,8 @@
 import type { Context } from '../../core/context.js';
 import { VerbsError } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
-import { Channel, ChannelServer, closeAttached } from '../channel.js';
+import { ChannelServer } from '../channel-server.js';
+import { Channel, closeAttached } from '../channel.js';
 import type { Deliver } from '../format/arrival.js';
 import { decodeMessage, HostLink, type LinkOwner } from './host-link.js';
 import { isHostGid, kindOf, LAYOUT_VERSION, layoutVersionOf, Message, socketNameOf } from './layout.js';
