@@ -4,6 +4,7 @@ import { native } from '../base/native.js';
 import { reactor, type Audience } from '../runtime/reactor.js';
 
 export const WOULD_BLOCK = -constants.errno.EAGAIN;
+const TOO_LONG = -constants.errno.EMSGSIZE;
 const MAX_MESSAGE_BYTES = 8192;
 /** So that one talkative peer cannot hold up the event loop. */
 const MESSAGES_AT_ONCE = 4096;
@@ -70,6 +71,8 @@ export class Channel {
       const length = native.channelReceive(this.fd, incoming, incomingFd);
       if (length === WOULD_BLOCK) return;
       if (length > 0) this.onMessage(incoming.subarray(0, length), incomingFd[0]);
+      // An overlong message is nonsense from a peer that lives, and must not pass for its end.
+      else if (length === TOO_LONG) this.onMessage(incoming.subarray(0, 0), -1);
       else {
         this.close();
         this.onEnd();
