@@ -1,11 +1,9 @@
-import { constants } from 'node:buffer';
 import { performance } from 'node:perf_hooks';
 import { fileURLToPath } from 'node:url';
 import type { Context } from '../core/context.js';
-import { badArgument, invalid, orThrow } from '../base/errors.js';
+import { badArgument, invalid } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
 import { LIMITS, ROCE_PORT } from '../base/limits.js';
-import { native } from '../base/native.js';
 import type { Runtime } from '../core/runtime.js';
 import { Capture } from '../links/capture.js';
 import { randomHostGid } from '../links/shm/layout.js';
@@ -14,7 +12,7 @@ import { reactor } from '../runtime/reactor.js';
 import { UdpLink } from '../links/udp-link.js';
 import { dispatcher } from '../engines/dispatch.js';
 import { addNeighbour, isTaken } from '../engines/loopback/neighbours.js';
-import { fields, flag, gid, integer, oneOf, size } from './arguments.js';
+import { fields, flag, gid, integer, oneOf } from './arguments.js';
 import type { DeviceOptions } from './attributes.js';
 import { Device } from './device.js';
 
@@ -106,10 +104,4 @@ export function open_device(options: DeviceOptions = {}): Device {
   const device = openDeviceIn({ runtime: reactor, epochUs, hostGid, reachesHost: true, networks }, given);
   addNeighbour(device.context);
   return device;
-}
-
-/** Zeroed memory that peers on this host reach directly, freed by garbage collection. `'1MiB'` is a size too. */
-export function alloc(bytes: number | string): Buffer<ArrayBuffer> {
-  const length = size('bytes', bytes, 0, Math.min(LIMITS.max_mr_size, constants.MAX_LENGTH));
-  return Buffer.from(orThrow(native.alloc(length, false), `allocate ${length} bytes`));
 }

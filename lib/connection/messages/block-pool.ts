@@ -1,7 +1,7 @@
 import { VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
 import type { Mr } from '../../verbs/mr.js';
-import { alloc } from '../../verbs/open-device.js';
+import { alloc } from '../../verbs/alloc.js';
 import type { Pd } from '../../verbs/pd.js';
 
 /** Shared memory that one large message at a time lands in. */

@@ -2,7 +2,7 @@ import { Access, QpState, QpType, SendFlags, WrOpcode } from '../../base/constan
 import { VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
 import type { Runtime } from '../../core/runtime.js';
-import { alloc } from '../../verbs/open-device.js';
+import { alloc } from '../../verbs/alloc.js';
 import type { Cq } from '../../verbs/cq.js';
 import type { Device } from '../../verbs/device.js';
 import type { Mr } from '../../verbs/mr.js';
