@@ -72,6 +72,8 @@ export class PortCounters {
   drop_access = 0;
   /** Out of order and not answered, or a response to nothing. */
   drop_sequence = 0;
+  /** A UD message of ours, for a device on this host that has stopped taking them in. */
+  drop_no_room = 0;
 }
 
 export type DropCause = Extract<keyof PortCounters, `drop_${string}`>;

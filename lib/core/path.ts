@@ -23,6 +23,8 @@ export interface Link {
   readonly view: DataView;
   readonly slot: number;
   readonly closed: boolean;
+  /** Packets have been sent that the system has yet to take. `waitForRoom` tells when it has. */
+  readonly holdsPackets: boolean;
   /** Why the system refused the last packet that it refused. */
   readonly sendError: string | undefined;
   /** How many batches have left. */
@@ -35,6 +37,8 @@ export interface Link {
   add(path: Path, bytes: number, resend: boolean): number;
   /** Tells a queue pair at the other end why the NAK that follows refuses it, if the link can carry that. */
   explainRefusal?(qpn: number, reason: string): void;
+  /** Asked when there is no room: whether the one peer of this link has read nothing for a good while. */
+  isClogged?(): boolean;
   /** Calls `resume` once, when it is worth trying again. */
   waitForRoom(sender: Sender): void;
   /** Calls `resume` once the packets that are being received are done with. */
@@ -42,8 +46,8 @@ export interface Link {
   queueAck(acknowledger: Acknowledger): void;
   /** Has the batch leave as soon as the packets that are being received are done with. */
   flushAfterBatch(): void;
-  /** Sends the batch now, or with `urgent` false once it fills, a poll finds nothing or the turn ends. */
-  send(urgent: boolean): void;
+  /** Sends the batch now, or as soon as the packets that are being received are done with. */
+  send(): void;
 }
 
 /** Where a queue pair or an address handle leads. */

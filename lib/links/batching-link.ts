@@ -34,9 +34,13 @@ export abstract class BatchingLink implements Link {
   /** Arranges for `resumeWaiting` to be called. */
   protected abstract awaitRoom(): void;
 
-  /** A link that gains nothing by gathering sends at once. */
+  /** Only acknowledgements are due. A link may let them wait for a reply to travel with. */
   protected flushSoon(): void {
     this.flush();
+  }
+
+  get holdsPackets(): boolean {
+    return false;
   }
 
   waitForRoom(sender: Sender): void {
@@ -56,10 +60,9 @@ export abstract class BatchingLink implements Link {
     this.flushDue = true;
   }
 
-  send(urgent: boolean): void {
+  send(): void {
     if (this.receiving) this.flushDue = true;
-    else if (urgent) this.flush();
-    else this.flushSoon();
+    else this.flush();
   }
 
   protected flush(): void {

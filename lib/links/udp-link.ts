@@ -109,7 +109,7 @@ class Inlet implements NetworkSource {
   }
 }
 
-/** Links with gathered packets, which a program that calls `process.exit` still owes its peers. */
+/** Links with delayed acknowledgements, which a program that calls `process.exit` still owes its peers. */
 const gathering = new Set<UdpLink>();
 let watchesExit = false;
 
@@ -164,6 +164,10 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     this.retry = reactor.timer(() => this.onIdle());
     if (!watchesExit) process.once('exit', flushAll);
     watchesExit = true;
+  }
+
+  override get holdsPackets(): boolean {
+    return this.rows > 0 && !this.closed;
   }
 
   hasRoom(bytes: number): boolean {

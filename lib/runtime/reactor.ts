@@ -6,7 +6,7 @@ import { descriptorOrThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
 import type { Runtime } from '../core/runtime.js';
 import { Timer, TimerHeap } from '../core/timers.js';
-import { barrier } from './barrier.js';
+import { barrier } from '../base/barrier.js';
 import { behindPromises } from './behind-promises.js';
 import { SpinBudget } from './spin-budget.js';
 
@@ -60,7 +60,6 @@ class Reactor implements Runtime {
   private turnQueued = false;
   private turnDueUs = 0.5;
   private overdue = false;
-  private yieldChecks = 0;
   private keepsAlive = false;
 
   constructor() {
@@ -93,8 +92,7 @@ class Reactor implements Runtime {
 
   mustYield(): boolean {
     this.queueTurn();
-    if ((++this.yieldChecks & 15) === 0 && nowUs() > this.turnDueUs) this.overdue = true;
-    return this.overdue;
+    return (this.overdue ||= nowUs() > this.turnDueUs);
   }
 
   // The turn applies these, which spares a native call for each short wait.

@@ -1,3 +1,5 @@
+import { Access } from '../base/constants.js';
+import type { Visit } from '../core/memory/domain.js';
 import { badArgument } from '../base/errors.js';
 import type { Grant } from '../core/memory/grant.js';
 import { withTag, type KeyTable } from '../core/memory/keys.js';
@@ -7,6 +9,10 @@ import { peerIsStuck, Resource, type Lifetime } from './lifetime.js';
 import { windowOf } from './mw.js';
 import type { Pd } from './pd.js';
 import type { Bytes, RemoteMemory, Sge } from './work-requests.js';
+
+const REMOTE_RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
+/** With any of these a peer can reach a region: by its key, or through a receive. */
+const PEER_RIGHTS = REMOTE_RIGHTS | Access.LOCAL_WRITE;
 
 /** Each key slot has a stretch of addresses to itself, so that an address alone can find its region (WR-5). */
 const ADDRESSES_PER_SLOT = 2 ** 35;
@@ -49,14 +55,14 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
     this.buffer = buffer;
     this.maxSegments = maxSegments;
     this.shared = grant.memory.segment !== 0;
-    if (this.shared) pd.domain.share(grant);
+    if (this.shared && grant.rights & PEER_RIGHTS) pd.domain.share(grant);
     this.lifetime = pd.adopt('memory region', 'max_mr', {
       obstacle: () => (grant.windows?.size ? 'a window is bound to it' : undefined),
       clearObstacle() {
         for (const window of grant.windows ?? []) windowOf.get(window)?.lifetime.dispose();
       },
-      destroy() {
-        if (!pd.domain.unshare(grant)) throw peerIsStuck('close the memory region');
+      destroy: () => {
+        this.#shutPeersOut('close the memory region');
         const { length } = grant;
         release(grant);
         grant.length = length; // `sge` still describes it, for a request that is to fail
@@ -97,6 +103,30 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
     const { grant } = this;
     const checked = this.#lengthOf(offset, length);
     return { addr: grant.start + offset, length: checked, rkey: grant.key };
+  }
+
+  /** @internal Closes it without blocking, once no peer is in mid-copy. No new request reaches it meanwhile. */
+  async closeSoon(): Promise<void> {
+    const visits = this.#unshare();
+    this.grant.rights &= ~REMOTE_RIGHTS;
+    for (const visit of visits) await new Promise<void>((resolve) => visit.whenOver(resolve));
+    this.close();
+  }
+
+  /** Hides it from the peers on this host. Returns the visits that may be touching it still. */
+  #unshare(): Visit[] {
+    const { grant, pd } = this;
+    return pd.domain.unshare(grant).filter((visit) => {
+      const qp = pd.device.context.queuePairs.get(visit.qpn);
+      return qp?.domain === pd.domain && ((grant.rights & REMOTE_RIGHTS) !== 0 || qp.ownRq.names(grant.key));
+    });
+  }
+
+  #shutPeersOut(action: string): void {
+    const { domain } = this.pd;
+    if (this.#unshare().every((visit) => visit.wait())) return;
+    domain.share(this.grant);
+    throw peerIsStuck(action);
   }
 
   /** A range that leaves the region is allowed here: as on hardware, it fails in the request that uses it (WR-3). */

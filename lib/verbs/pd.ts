@@ -20,6 +20,20 @@ import { Qp } from './qp.js';
 import { Srq } from './srq.js';
 import type { Bytes } from './work-requests.js';
 
+/** MR-1, MR-5 */
+function readRegion(
+  access: unknown,
+  iova: unknown,
+  length: number,
+): { rights: number; start: number | undefined } {
+  const rights = accessFlags('access', access);
+  const start = iovaOf(iova, rights, length);
+  if (lacksLocalWrite(rights, rights))
+    throw invalid('access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE');
+  integer("the buffer's length", length, 0, LIMITS.max_mr_size);
+  return { rights, start };
+}
+
 /** A protection domain. A key works only on the queue pairs of its own. */
 export class Pd extends Resource {
   /** Its device. */
@@ -47,16 +61,16 @@ export class Pd extends Resource {
   ): Mr<Contents> {
     const { iova } = fields('options', options, ['iova']);
     const view = bytes('buffer', buffer);
-    const rights = accessFlags('access', access);
-    const start = iovaOf(iova, rights, view.length);
-    if (lacksLocalWrite(rights, rights))
-      throw invalid('access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE');
-    integer("the buffer's length", view.length, 0, LIMITS.max_mr_size);
+    const { rights, start } = readRegion(access, iova, view.length);
     this.#admit('max_mr');
-    const memory = Memory.borrow(view);
-    const grant = this.#issue('region', memory.pageOffset);
-    grant.cover(memory, 0, start ?? grant.start, view.length, rights | Right.GATHER);
-    return new Mr(this, grant, buffer, 0);
+    return this.#register(Memory.borrow(view), rights, start, buffer);
+  }
+
+  /** @internal Registers memory that is no JavaScript buffer. Once this has returned, the region releases it. */
+  registerMemory(memory: Memory, access: number, iova: number | bigint): Mr<undefined> {
+    const { rights, start } = readRegion(access, iova, memory.length);
+    this.#admit('max_mr');
+    return this.#register(memory, rights, start, undefined);
   }
 
   /** A region in the free state, for `REG_MR` work requests of up to `max_segments` pieces. */
@@ -133,6 +147,17 @@ export class Pd extends Resource {
   #admit(quota: Quota): void {
     this.lifetime.check();
     this.lifetime.quotas.check(quota);
+  }
+
+  #register<Contents extends Bytes | undefined>(
+    memory: Memory,
+    rights: number,
+    start: number | undefined,
+    buffer: Contents,
+  ): Mr<Contents> {
+    const grant = this.#issue('region', memory.pageOffset);
+    grant.cover(memory, 0, start ?? grant.start, memory.length, rights | Right.GATHER);
+    return new Mr(this, grant, buffer, 0);
   }
 
   #issue(kind: Grant['kind'], pageOffset: number): Grant {

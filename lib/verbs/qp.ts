@@ -136,6 +136,27 @@ export class Qp extends Resource {
     this.#core.onPeerLost = callback;
   }
 
+  /** @internal Whether all that was posted will arrive with no more help from this thread, unless it is lost. */
+  get allSent(): boolean {
+    return this.#core.allSent;
+  }
+
+  /** @internal Calls back, deferred, when it is worth asking `allSent` again. */
+  awaitAllSent(callback: () => void): void {
+    this.#core.awaitAllSent(callback);
+  }
+
+  /** @internal Moves to ERR without blocking. Resolves once no peer is at work on it, so that `close` will not wait. */
+  shutDown(): Promise<void> {
+    const core = this.#core;
+    return new Promise((resolve) => {
+      if (core.state !== RESET) core.enterError('it was shut down');
+      if (core.exposure === undefined) resolve();
+      else core.exposure.withdraw(resolve);
+      endCall();
+    });
+  }
+
   /** Posts one request or a list. A refused one throws, with its index in `bad_wr`; those before it stay posted. */
   post_send(wr: SendWr | readonly SendWr[]): void {
     this.#sends.post(wr);

@@ -9,8 +9,8 @@ import { inScene, REGION_BYTES, Ticket } from './scene.js';
 import { requests, TRANSFERS } from './sound-calls.js';
 import { attempt, nth } from './spoil.js';
 
-// Layout 1, whose constants the compiler inlines and so does not export.
-assert.equal(LAYOUT_VERSION, 1);
+// Layout 2, whose constants the compiler inlines and so does not export.
+assert.equal(LAYOUT_VERSION, 2);
 const Word = { SLEEPS: 0, MESSAGES: 1, KEYS_VERSION: 2, WANTS_ROOM: 3, RNR_NAKS: 4, CONSUMED: 64 };
 const Segment = { KEYS_AT: 4096, KEY_BYTES: 40, RING_AT: 4096 + 40 * 2 ** 17, RING_BYTES: 2 ** 20 };
 const Message = { QUEUE_PAIR: 5, QUEUE_PAIR_GONE: 6, WORDS: 10 };
@@ -144,12 +144,12 @@ async function play(scene, program) {
       alter(words, 1 + (at % 10), how);
       // An announced ring lies in a region, so that writing to it is no fault; any other place would be.
       words[6] = words[6] === faulty.mrs[0].grant.memory.segmentOffset ? words[6] : words[6] | (1 << 30);
-      const { outbox } = link;
-      if (attached === 'segment') outbox.send([...words.subarray(0, Message.WORDS)], link.memory.segment);
+      const { announcer } = link;
+      if (attached === 'segment') announcer.send([...words.subarray(0, Message.WORDS)], link.memory.segment);
       else
-        outbox.channel.send(
+        announcer.channel.send(
           new Uint8Array(words.buffer, 0, bytes),
-          attached === 'socket' ? outbox.channel : -1,
+          attached === 'socket' ? announcer.channel : -1,
         );
       link.words[Word.MESSAGES]++;
     },

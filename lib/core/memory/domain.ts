@@ -1,10 +1,24 @@
+import { barrier } from '../../base/barrier.js';
 import type { Grant } from './grant.js';
+
+/** A stretch of a peer's work on our memory. What the peer saw as it began stays valid until it is over. */
+export interface Visit {
+  /** The queue pair of ours that it works on. */
+  readonly qpn: number;
+  /** Blocks until it is over. False if the peer is stopped in mid-copy, which only the first call waits to learn. */
+  wait(): boolean;
+  /** Calls back once it is over, from a timer unless it is over now. */
+  whenOver(callback: () => void): void;
+}
 
 /** A device in another thread or process that works on our `alloc` memory by itself. */
 export interface DirectPeer {
   offer(grant: Grant): void;
-  /** False if the peer is stopped in mid-copy (LB-4). */
-  revoke(grant: Grant): boolean;
+  hide(grant: Grant): void;
+  /** After a barrier, the only visit that may have missed what we changed before it. */
+  currentVisit(): Visit | undefined;
+  /** Takes in all that the peer has sent. */
+  merge(): void;
 }
 
 /** A protection domain, with the regions that peers connected to it may reach directly. */
@@ -20,12 +34,18 @@ export class Domain {
     for (const peer of this.peers.keys()) peer.offer(grant);
   }
 
-  /** When this returns true, no peer touches the memory again. */
-  unshare(grant: Grant): boolean {
-    if (!this.shared.delete(grant)) return true;
-    if ([...this.peers.keys()].every((peer) => peer.revoke(grant))) return true;
-    this.share(grant);
-    return false;
+  /** Hides a region from the peers. Returns the visits that may still have its key. */
+  unshare(grant: Grant): Visit[] {
+    if (!this.shared.delete(grant) || this.peers.size === 0) return [];
+    const peers = [...this.peers.keys()];
+    for (const peer of peers) peer.hide(grant);
+    barrier();
+    return peers.flatMap((peer) => peer.currentVisit() ?? []);
+  }
+
+  /** Takes in the messages that peers have sent, which may have yet to be copied into a region. */
+  merge(): void {
+    for (const peer of this.peers.keys()) peer.merge();
   }
 
   admit(peer: DirectPeer): void {
@@ -34,11 +54,9 @@ export class Domain {
     if (queuePairs === 0) for (const grant of this.shared) peer.offer(grant);
   }
 
-  /** Returns the grants that the peer has no way to any more. */
-  dismiss(peer: DirectPeer): Iterable<Grant> {
+  dismiss(peer: DirectPeer): void {
     const queuePairs = this.peers.get(peer) ?? 0;
     if (queuePairs > 1) this.peers.set(peer, queuePairs - 1);
-    else this.peers.delete(peer);
-    return queuePairs > 1 ? [] : this.shared;
+    else if (this.peers.delete(peer)) for (const grant of this.shared) peer.hide(grant);
   }
 }

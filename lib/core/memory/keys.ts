@@ -12,6 +12,8 @@ const SLOTS: number = KeyLayout.SLOTS;
 /** Finds grants by key (MR-2). */
 export class KeyTable {
   private grants: (Grant | undefined)[] = [];
+  /** The slots that `load` has filled. */
+  private readonly loaded: number[] = [];
 
   /** A peer's table shows only the keys that we may use directly, and `load` reads them on first use. */
   constructor(
@@ -42,13 +44,15 @@ export class KeyTable {
     this.grants[slot] = grant;
   }
 
-  forgetAll(): void {
-    this.grants = [];
+  forgetLoaded(): void {
+    for (const slot of this.loaded.splice(0)) this.grants[slot] = undefined;
   }
 
   private findUncached(key: number): Grant | undefined {
     const grant = this.load?.(key);
-    if (grant !== undefined) this.put(this.slotOf(key), grant);
+    if (grant === undefined) return undefined;
+    this.put(this.slotOf(key), grant);
+    this.loaded.push(this.slotOf(key));
     return grant;
   }
 }

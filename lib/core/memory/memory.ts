@@ -28,6 +28,8 @@ export class Memory {
   readonly segmentOffset: number;
   readonly pageOffset: number;
   next: Memory | undefined = undefined;
+  /** It lies in another process, where a copy can fail. */
+  fallible = false;
 
   /** `bytes` is gone once the buffer is detached or has shrunk. */
   constructor(

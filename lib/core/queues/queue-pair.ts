@@ -100,6 +100,7 @@ export class QueuePair extends Responder {
   private heldId: unknown = undefined;
   private flushReason = '';
   private overran = false;
+  private readonly onSent: (() => void)[] = [];
 
   constructor(parts: QueuePairParts) {
     const rq = parts.srq ?? parts.ownRq;
@@ -122,6 +123,26 @@ export class QueuePair extends Responder {
 
   get draining(): boolean {
     return this.state === SQD && this.sq.done !== this.sq.started;
+  }
+
+  /** Whether all that was posted will arrive with no more help from this thread, unless it is lost. */
+  get allSent(): boolean {
+    return this.sq.next === this.sq.posted && this.path?.link?.holdsPackets !== true;
+  }
+
+  /** Calls back, deferred, when it is worth asking `allSent` again. */
+  awaitAllSent(callback: () => void): void {
+    const link = this.path?.link;
+    const resume = (): void => this.context.runtime.defer(callback);
+    if (this.sq.next !== this.sq.posted) this.onSent.push(resume);
+    else if (link?.holdsPackets) link.waitForRoom({ resume });
+    else resume();
+  }
+
+  /** The engine has taken the send queue as far as it can for now. */
+  noteSent(): void {
+    if (this.onSent.length !== 0 && this.sq.next === this.sq.posted)
+      for (const resume of this.onSent.splice(0)) resume();
   }
 
   setState(to: QpState, reason?: string): void {
@@ -307,6 +328,7 @@ export class QueuePair extends Responder {
 
   private flushSends(): void {
     while (this.sq.done !== this.sq.posted) this.rejectSend(WcStatus.WR_FLUSH_ERR, this.flushReason);
+    this.noteSent();
   }
 
   private takeReceive(): unknown {

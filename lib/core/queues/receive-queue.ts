@@ -20,6 +20,8 @@ export class ReceiveQueue {
   /** SR-3 */
   limit = 0;
   onLimit: (() => void) | undefined = undefined;
+  /** Called inside the engine when a message finds the queue empty, for an owner that posts without telling. */
+  refill: (() => void) | undefined = undefined;
   private waiters: Set<Waiter> | undefined = undefined;
 
   constructor(
@@ -51,9 +53,22 @@ export class ReceiveQueue {
 
   /** Reads the oldest receive, if there is one. It goes by our own counts, since a peer can write to the ring's. */
   peek(into: RangeList): boolean {
-    if (this.held === 0) return false;
+    if (this.held === 0) {
+      this.refill?.();
+      if (this.held === 0) return false;
+    }
     this.ring.read(this.claimed, into);
     return true;
+  }
+
+  /** Whether a receive that has yet to complete names this key. */
+  names(key: number): boolean {
+    for (let index = this.claimed; index !== this.posted; index = (index + 1) | 0) {
+      this.ring.read(index, moving);
+      for (let range = moving.first, left = moving.count; left > 0; range = range.extend(), left--)
+        if (range.key === key) return true;
+    }
+    return false;
   }
 
   /** The id of the oldest receive, which has been taken from the ring. */

@@ -9,10 +9,14 @@ import type { SendRequest } from '../../core/queues/send-queue.js';
 import { LoopbackDatagram } from './loopback-datagram.js';
 import { MAX_HEADER_BYTES } from '../packet/emit.js';
 import { sendDatagram } from './send-datagram.js';
+import type { Timer } from '../../core/timers.js';
+
+const RECHECK_US = 5000;
 
 /** UD, where each request names its own route. */
 export class DatagramEngine implements Engine, Sender {
   private readonly loopback: LoopbackDatagram;
+  private readonly recheck: Timer;
   /** The link that holds packets of this pass. */
   private filling: Link | undefined = undefined;
 
@@ -22,6 +26,7 @@ export class DatagramEngine implements Engine, Sender {
     private readonly hostLinks: () => Iterable<Link>,
   ) {
     this.loopback = new LoopbackDatagram(qp);
+    this.recheck = qp.context.runtime.timer(() => this.run());
   }
 
   run(): void {
@@ -47,7 +52,9 @@ export class DatagramEngine implements Engine, Sender {
     this.run();
   }
 
-  halt(): void {}
+  halt(): void {
+    this.recheck.stop();
+  }
 
   close(): void {}
 
@@ -68,13 +75,25 @@ export class DatagramEngine implements Engine, Sender {
   private send(request: SendRequest, path: Path): boolean {
     if (path.link !== undefined) {
       if (this.tryLink(request, path.link, path)) return true;
-      path.link.waitForRoom(this);
-      return false;
+      return this.dropOrWait(path.link);
     }
     this.loopback.send(request, path);
     // A member that has no room misses the message, rather than holding up the others.
-    if (path.dgid.isMulticast) for (const link of this.hostLinks()) this.tryLink(request, link, path);
+    if (!path.dgid.isMulticast) return true;
+    for (const link of this.hostLinks())
+      if (!this.tryLink(request, link, path)) this.qp.context.counters.drop_no_room++;
     return true;
+  }
+
+  /** A slow destination is waited for. One that has stopped must not hold up the others (LB-6). */
+  private dropOrWait(link: Link): boolean {
+    if (link.isClogged?.()) {
+      this.qp.context.counters.drop_no_room++;
+      return true;
+    }
+    link.waitForRoom(this);
+    if (!this.recheck.running) this.recheck.start(RECHECK_US);
+    return false;
   }
 
   private tryLink(request: SendRequest, link: Link, path: Path): boolean {
@@ -86,7 +105,7 @@ export class DatagramEngine implements Engine, Sender {
   }
 
   private switchTo(link: Link | undefined): void {
-    if (link !== this.filling) this.filling?.send(true);
+    if (link !== this.filling) this.filling?.send();
     this.filling = link;
   }
 }

@@ -98,12 +98,14 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (imports === undefined || peer === undefined) return 0;
     if (!this.reliable && !link.hasConsumed(this.lastPacketEnd)) return 0;
     if (sends && !link.fits(burst.count * Record.RECEIVED_BYTES)) return 0;
-    link.enter(imports);
-    const count = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
-    // First, so that an owner who has polled the receives finds rq_psn past them (QP-6).
-    if (count > 0) peer.ring.expectedPsn = qp.sendPsn;
-    if (count > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, count);
-    link.leave();
+    const count =
+      link.visit(imports, qp.peerQpn, () => {
+        const done = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
+        // First, so that an owner who has polled the receives finds rq_psn past them (QP-6).
+        if (done > 0) peer.ring.expectedPsn = qp.sendPsn;
+        if (done > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, done);
+        return done;
+      }) ?? 0;
     if (count > 0 && sends) link.wakePeer();
     if (count > 0) qp.completeBurst(burst, count);
     return count;
@@ -176,7 +178,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
   /** The peer's region with this key, if we can reach it directly. */
   findRegion(key: number): Grant | undefined {
     this.link.catchUp();
-    this.link.imports?.refreshKeys();
+    if (!this.link.imports?.refreshKeys()) return undefined;
     const responder = this.findPeer()?.responder;
     const grant = responder?.keys.find(key);
     return grant?.pd === responder?.pd ? grant : undefined;
@@ -227,11 +229,14 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (imports === undefined || peer === undefined) failure = NEEDS_OWNER;
     else {
       while (failure === undefined && qp.mayProceed) {
-        link.enter(imports);
-        failure = this.visit(peer);
-        this.endVisit();
+        failure = NEEDS_OWNER;
+        link.visit(imports, qp.peerQpn, () => {
+          failure = this.visit(peer);
+          this.endVisit();
+        });
       }
     }
+    qp.noteSent();
     if (failure === undefined) return;
     this.moved = 0;
     if (failure === NO_ROOM) link.waitForRoom(this);
@@ -306,7 +311,6 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const tells = filled.receives > 0;
     copies.flush();
     if (tells) link.addReceived(this.qp.peerQpn, filled);
-    link.leave();
     if (tells) link.wakePeer();
   }
 

@@ -5,12 +5,11 @@ import { native } from '../../base/native.js';
 import type { Exposure, QueuePair } from '../../core/queues/queue-pair.js';
 import { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { receivesIn } from '../../core/rules/responder.js';
-import { reactor } from '../../runtime/reactor.js';
-import { PATIENCE_US, type HostLink } from '../../links/shm/host-link.js';
+import { barrier } from '../../base/barrier.js';
+import type { Visit } from '../../core/memory/domain.js';
+import type { HostLink } from '../../links/shm/host-link.js';
 import { Message } from '../../links/shm/layout.js';
 import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
-
-const STUCK_PEER_RETRY_US = 10_000;
 
 /** Shared memory for a queue pair's receive ring. Made first, since it is the one step that can fail. */
 export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
@@ -24,8 +23,7 @@ export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
 
 /** Lets the peer at the other end of a link fill a queue pair's receives and reach its domain's memory. */
 export class HostExposure implements Exposure {
-  private readonly retry = reactor.timer(() => this.finishWithdrawal());
-  private afterWithdrawal: (() => void) | undefined = undefined;
+  private readonly afterWithdrawal: (() => void)[] = [];
   /** Kept for the way back, which must not fail for lack of memory. */
   private readonly privateRing: ReceiveRing;
 
@@ -61,15 +59,19 @@ export class HostExposure implements Exposure {
   }
 
   suspend(): boolean {
-    return this.shutOut(PATIENCE_US);
+    showState(this.ring.words, this.qp, false);
+    barrier();
+    if (this.ownVisit()?.wait() === false) return false;
+    this.link.merge();
+    return true;
   }
 
   withdraw(then: () => void): void {
-    this.afterWithdrawal = then;
+    this.afterWithdrawal.push(then);
     // ERR is shown later, behind the NAK that explains it: a peer that saw it first would time out.
     showOpen(this.ring.words, false);
     // We may be in the middle of reading the ring, with records for this queue pair still to come.
-    afterCall(() => this.finishWithdrawal());
+    if (this.afterWithdrawal.length === 1) afterCall(() => this.awaitPeer());
   }
 
   /** The peer is out, or dead. It keeps its view of the last state, so that it can say why it gets no answer. */
@@ -77,23 +79,28 @@ export class HostExposure implements Exposure {
     const { qp, link } = this;
     if (qp.exposure !== this) return;
     qp.exposure = undefined;
-    this.retry.stop();
-    for (const grant of qp.domain.dismiss(link)) link.hide(grant);
+    qp.domain.dismiss(link);
     // Rebuilt from our own count: a peer that died may have taken a receive and never told us.
     qp.ownRq.moveTo(this.privateRing);
-    this.afterWithdrawal?.();
+    for (const then of this.afterWithdrawal) then();
   }
 
-  private shutOut(patienceUs: number): boolean {
-    showState(this.ring.words, this.qp, false);
-    if (!this.link.awaitQuiet(patienceUs)) return false;
-    this.link.merge();
-    return true;
+  /** A peer that is stuck at another queue pair is nothing to wait for. */
+  private ownVisit(): Visit | undefined {
+    const visit = this.link.currentVisit();
+    return visit?.qpn === this.qp.qpn ? visit : undefined;
   }
 
-  private finishWithdrawal(): void {
+  private awaitPeer(): void {
     if (this.qp.exposure !== this) return;
-    if (this.shutOut(0)) this.close();
-    else this.retry.start(STUCK_PEER_RETRY_US);
+    showState(this.ring.words, this.qp, false);
+    barrier();
+    const finish = (): void => {
+      this.link.merge();
+      this.close();
+    };
+    const visit = this.ownVisit();
+    if (visit === undefined) finish();
+    else visit.whenOver(() => afterCall(finish));
   }
 }

@@ -126,6 +126,7 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
       else break;
     }
     copies.flush();
+    qp.noteSent();
   }
 
   private execute(request: SendRequest, peer: QueuePair | undefined): Failure | undefined {

@@ -143,12 +143,12 @@ export class Answers implements Acknowledger, Sender {
     this.sendAcknowledgement();
     this.ackDue = false;
     this.nak = NO_NAK;
-    this.qp.path?.link?.send(true);
+    this.qp.path?.link?.send();
   }
 
   resume(): void {
     this.sendPending();
-    this.qp.path?.link?.send(true);
+    this.qp.path?.link?.send();
   }
 
   sendAcknowledgement(): void {

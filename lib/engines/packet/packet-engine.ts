@@ -45,10 +45,11 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
     const { canTime } = this.completer;
     const sent = this.requester.send(link, path);
     if (qp.type === QpType.RC) this.completer.watch(sent && canTime, wasIdle ? flight.answered : cursor);
+    qp.noteSent();
     if (!sent) return;
     if (wasIdle && this.requestIdlePeriod === link.idlePeriod) this.answers.delaysAcks = true;
     copies.flush();
-    link.send(wasIdle);
+    link.send();
   }
 
   receive(arrival: Arrival): void {

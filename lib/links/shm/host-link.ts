@@ -1,11 +1,11 @@
 import { afterCall } from '../../core/after-call.js';
 import type { Context } from '../../core/context.js';
-import type { DirectPeer } from '../../core/memory/domain.js';
+import type { DirectPeer, Visit } from '../../core/memory/domain.js';
 import type { Gid } from '../../base/gid.js';
 import type { Grant } from '../../core/memory/grant.js';
 import { native } from '../../base/native.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
-import { barrier, fence, hasBarrier, pause } from '../../runtime/barrier.js';
+import { barrier, fence, hasBarrier } from '../../base/barrier.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Deliver } from '../format/arrival.js';
@@ -14,10 +14,7 @@ import { kindOf, LAYOUT_VERSION, Message, LinkWord } from './layout.js';
 import { Announcer } from './announcer.js';
 import { RingLink } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
-
-/** LB-4 */
-export const PATIENCE_US = 1_000_000;
-const BRISK_WAIT_US = 100;
+import { PeerVisit } from './visit.js';
 
 /** A queue pair that is connected over a link. */
 export interface LinkUser {
@@ -50,7 +47,9 @@ export class HostLink extends RingLink implements DirectPeer {
   private readonly stalled: LinkUser[] = [];
   private nextStalled = 0;
   private messagesSeen = 0;
-  private busyMark = 0;
+  private keysVersion = 1;
+  private visitMark = 0;
+  private lastVisit: PeerVisit | undefined = undefined;
   private rnrNaksSeen = 0;
   private lost = false;
 
@@ -72,6 +71,7 @@ export class HostLink extends RingLink implements DirectPeer {
       context.keys.table.disguise,
       Number(hasBarrier()),
     ];
+    this.words[LinkWord.KEYS_VERSION] = this.keysVersion;
     this.announcer = new Announcer(channel, this.words);
     this.announcer.send([Message.HELLO, ...hello], this.memory.segment);
     this.listenTo(channel);
@@ -124,39 +124,45 @@ export class HostLink extends RingLink implements DirectPeer {
     this.rnrNaksSeen = noted;
   }
 
-  /** Between this and `leave`, what the peer shows stays valid: it waits for us before it revokes anything. */
-  enter(imports: Imports): void {
-    storeRelease(this.words, LinkWord.BUSY, (this.busyMark |= 1));
-    if (this.fences) fence();
-    imports.refreshKeys();
-  }
-
-  leave(): void {
-    storeRelease(this.words, LinkWord.BUSY, (this.busyMark = (this.busyMark + 1) & 0x3fffffff));
-  }
-
-  /** Waits until the peer has seen what we last changed, or is dead. False if it stays in mid-copy. */
-  awaitQuiet(patienceUs: number): boolean {
-    if (this.closed) return true;
-    barrier();
-    if (this.imports === undefined) this.catchUp();
-    // A peer greets us before it touches our memory.
-    const words = this.imports?.words;
-    const mark = words === undefined ? 0 : loadAcquire(words, LinkWord.BUSY);
-    if (words === undefined || (mark & 1) === 0) return true;
-    const startUs = reactor.nowUs();
-    while (loadAcquire(words, LinkWord.BUSY) === mark) {
-      const waitedUs = reactor.nowUs() - startUs;
-      if (waitedUs < BRISK_WAIT_US) continue;
-      if ([...this.channels].some((channel) => channel.hungUp)) return true;
-      if (waitedUs > patienceUs) return false;
-      pause(0.1);
+  /**
+   * Runs `work` on the peer's queue pair `qpn`. Meanwhile what the peer shows stays valid: it waits for us before it
+   * revokes anything. `work` is not run once the peer has given the link up.
+   */
+  visit<Result>(imports: Imports, qpn: number, work: () => Result): Result | undefined {
+    const { words } = imports;
+    const mark = (this.visitMark = (this.visitMark + 2) & 0x3fffffff);
+    words[LinkWord.VISITED_QPN] = qpn;
+    try {
+      storeRelease(words, LinkWord.VISIT, mark + 1);
+      if (this.fences) fence();
+      return imports.refreshKeys() ? work() : undefined;
+    } finally {
+      storeRelease(words, LinkWord.VISIT, mark);
     }
-    return true;
+  }
+
+  currentVisit(): Visit | undefined {
+    const mark = this.closed ? 0 : loadAcquire(this.words, LinkWord.VISIT);
+    if ((mark & 1) === 0) return undefined;
+    if (this.lastVisit?.mark !== mark) {
+      // One socket of two may have been turned away by a peer that lives.
+      const peerHasGone = (): boolean => [...this.channels].every((channel) => channel.hungUp);
+      this.lastVisit = new PeerVisit(this.words, mark, peerHasGone);
+    }
+    return this.lastVisit;
+  }
+
+  /** Calls back once the peer has seen what we have changed so far, or is dead. */
+  whenSeen(callback: () => void): void {
+    barrier();
+    const visit = this.currentVisit();
+    if (visit === undefined) callback();
+    else visit.whenOver(callback);
   }
 
   /** Completes the receives that the peer has filled, and runs its packets. */
   merge(): void {
+    if (!this.closed && this.imports === undefined) this.catchUp();
     if (!this.closed && this.imports !== undefined) this.drain(this.imports);
   }
 
@@ -167,14 +173,9 @@ export class HostLink extends RingLink implements DirectPeer {
   }
 
   hide(grant: Grant): void {
-    if (this.closed) return;
+    if (this.closed || this.lost) return;
     this.keys.hide(this.context.keys.table.slotOf(grant.key));
-    storeRelease(this.words, LinkWord.KEYS_VERSION, this.words[LinkWord.KEYS_VERSION] + 1);
-  }
-
-  revoke(grant: Grant): boolean {
-    this.hide(grant);
-    return this.awaitQuiet(PATIENCE_US);
+    storeRelease(this.words, LinkWord.KEYS_VERSION, (this.keysVersion = (this.keysVersion + 1) | 0 || 1));
   }
 
   onMessage(message: Int32Array | undefined, fd: number): void {
@@ -217,15 +218,19 @@ export class HostLink extends RingLink implements DirectPeer {
   protected lose(reason: string): void {
     if (this.lost) return;
     this.lost = true;
-    afterCall(() => {
-      // What it finished before it went still counts.
-      if (!this.closed) this.catchUp();
-      this.merge();
-      const waiting = [...this.waiting];
-      this.close();
-      for (const user of this.users.values()) user.onLinkLost(reason);
-      for (const sender of waiting) sender.resume();
-    });
+    // The peer may well be alive, and the link stays until it can no longer be at work on our memory.
+    storeRelease(this.words, LinkWord.KEYS_VERSION, 0);
+    afterCall(() => this.whenSeen(() => afterCall(() => this.endUsers(reason))));
+  }
+
+  private endUsers(reason: string): void {
+    // What the peer finished before it went still counts.
+    if (!this.closed) this.catchUp();
+    this.merge();
+    const waiting = [...this.waiting];
+    this.close();
+    for (const user of this.users.values()) user.onLinkLost(reason);
+    for (const sender of waiting) sender.resume();
   }
 
   private onHello(message: Int32Array, fd: number): void {

@@ -61,12 +61,14 @@ export class Imports {
     return undefined;
   }
 
-  /** Drops our copies of keys if the peer has withdrawn any. */
-  refreshKeys(): void {
+  /** Drops our copies of keys if the peer has withdrawn any. False if it has withdrawn all, for good. */
+  refreshKeys(): boolean {
     const version = loadAcquire(this.words, LinkWord.KEYS_VERSION);
-    if (version === this.keysVersion) return;
-    this.keysVersion = version;
-    this.keys.forgetAll();
+    if (version !== this.keysVersion) {
+      this.keysVersion = version;
+      this.keys.forgetLoaded();
+    }
+    return version !== 0;
   }
 
   addSegment(id: number, fd: number): void {
@@ -79,7 +81,7 @@ export class Imports {
     const memory = this.segments.get(id);
     if (memory === undefined) return;
     this.segments.delete(id);
-    this.keys.forgetAll();
+    this.keys.forgetLoaded();
     memory.release();
   }
 

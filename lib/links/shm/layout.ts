@@ -4,25 +4,27 @@ import { Gid } from '../../base/gid.js';
 import { KeyLayout } from '../../core/memory/keys.js';
 import type { Runtime } from '../../core/runtime.js';
 
-export const LAYOUT_VERSION = 1;
+export const LAYOUT_VERSION = 2;
 
 /**
- * Each side of a link makes one segment, which only it writes: these words, its shared keys, and the ring that
- * carries its packets. Words that change at different times have a pair of cache lines each.
+ * Each side of a link makes one segment: these words, its shared keys, and the ring that carries its packets. Only
+ * the marks of a visit are written by the peer. Words that change at different times have a pair of cache lines each.
  */
 export const enum LinkWord {
   /** Raised when the owner goes to sleep; its peer then wakes it once. */
   SLEEPS = 0,
   /** Messages sent on the socket. */
   MESSAGES = 1,
-  /** Raised when a key is withdrawn. */
+  /** Raised when a key is withdrawn. 0 once the owner has given the link up, and with it every key. */
   KEYS_VERSION = 2,
   /** The owner has packets that did not fit, and wants to be woken when the ring drains. */
   WANTS_ROOM = 3,
   /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
   RNR_NAKS = 4,
-  /** Odd while the owner works on its peer's memory. */
-  BUSY = 32,
+  /** Odd while the peer works on the owner's memory. It lies here, since the owner may fail to map the peer's. */
+  VISIT = 32,
+  /** The owner's queue pair that the visit is for. */
+  VISITED_QPN = 33,
   /** How far the owner has read the peer's ring. */
   CONSUMED = 64,
 }

@@ -12,7 +12,7 @@ import { receiveSummary } from '../../core/queues/queue-pair.js';
 import { Flag } from '../../core/queues/send-queue.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
-import { fence } from '../../runtime/barrier.js';
+import { fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor, type MemorySource } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
@@ -29,6 +29,8 @@ import {
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
+/** Longer than a healthy peer waits for a core or for its collector. */
+const CLOGGED_US = 50_000;
 const PACKET_AT = 8;
 const GROUP_PACKET_AT = PACKET_AT + 16;
 /** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
@@ -58,6 +60,9 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   private readonly group = new Gid();
   /** The ring position at which those who wait for room last tried. */
   private triedAt = 0;
+  /** Where the reader stood when the ring was last found full, and since when. */
+  private fullAt = -1;
+  private fullSinceUs = 0.5;
 
   constructor(
     context: Context,
@@ -104,6 +109,15 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   fits(bytes: number): boolean {
     return this.writer.fits(bytes) || this.fitsByNow(bytes);
+  }
+
+  isClogged(): boolean {
+    const nowUs = reactor.nowUs();
+    if (this.fullAt !== this.writer.consumed) {
+      this.fullAt = this.writer.consumed;
+      this.fullSinceUs = nowUs;
+    }
+    return nowUs - this.fullSinceUs >= CLOGGED_US;
   }
 
   private fitsByNow(bytes: number): boolean {

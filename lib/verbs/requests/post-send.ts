@@ -118,6 +118,8 @@ export class SendPoster {
       this.posting = false;
       this.single[0] = undefined;
       if (qp.sq.done !== qp.sq.posted) qp.kick();
+      // Acknowledgements that have come since the last call may have opened the window.
+      if (qp.sq.next !== qp.sq.posted && qp.sendCq.networkUsers > 0) qp.context.runtime.progress(true);
       endCall();
     }
   }

@@ -1,4 +1,4 @@
-import { native } from '../base/native.js';
+import { native } from './native.js';
 
 // Sleeping and revoking both need a store to be seen before a later load. The rare side pays for both with
 // membarrier, so that the busy side needs no fence. Where that call is refused, both sides fence.
