@@ -10,6 +10,7 @@
 #include "binding/external_buffer.h"
 #include "binding/instance.h"
 #include "native/net/icrc.h"
+#include "native/net/interfaces.h"
 #include "native/net/udp_socket.h"
 
 namespace soft_rdma {
@@ -35,6 +36,7 @@ Napi::Value open(const Napi::CallbackInfo& info) {
       {gidArgument(info, 0), static_cast<uint16_t>(integerArgument(info, 1, 0, UINT16_MAX))},
       info[2].IsNull() ? std::nullopt : std::optional(gidArgument(info, 2)),
       booleanArgument(info, 3),
+      info[4].IsUndefined() ? std::string() : stringArgument(info, 4),
   };
   const auto buffers = UdpBuffers::map();
   if (!buffers) return Napi::Number::New(env, -ENOMEM);
@@ -52,6 +54,35 @@ Napi::Value open(const Napi::CallbackInfo& info) {
   result.Set("receiveBytes", share(env, buffers, buffers->receiveBytes));
   result.Set("receiveTable", share(env, buffers, buffers->receiveTable));
   return result;
+}
+
+const BoundUdp& boundArgument(const Napi::CallbackInfo& info) {
+  const UdpSocket* socket = Instance::of(info.Env()).descriptors.udpSocket(int32Argument(info, 0));
+  if (socket == nullptr) throw Napi::RangeError::New(info.Env(), "argument 0 must be an open UDP socket");
+  return socket->bound();
+}
+
+Napi::Value mtuOfRoute(const Napi::CallbackInfo& info) {
+  const BoundUdp& bound = boundArgument(info);
+  return Napi::Number::New(info.Env(),
+                           routeMtu(bound.endpoint.gid, gidArgument(info, 1), bound.interfaceIndex));
+}
+
+Napi::Value isRunning(const Napi::CallbackInfo& info) {
+  const BoundUdp& bound = boundArgument(info);
+  const std::string zone = std::to_string(bound.interfaceIndex);
+  return Napi::Boolean::New(info.Env(), findInterface(bound.fd, bound.endpoint.gid, zone).running);
+}
+
+Napi::Value listAddresses(const Napi::CallbackInfo& info) {
+  auto list = Napi::Array::New(info.Env());
+  for (const LocalAddress& address : localAddresses()) {
+    auto entry = Napi::Object::New(info.Env());
+    entry.Set("gid", Napi::Buffer<uint8_t>::Copy(info.Env(), address.gid.bytes.data(), sizeof address.gid));
+    entry.Set("label", address.label);
+    list.Set(list.Length(), entry);
+  }
+  return list;
 }
 
 // Sending and receiving are bare Node-API callbacks, which cost a fraction of wrapped ones.
@@ -138,6 +169,9 @@ void exportUdp(Napi::Object exports) {
   exportFunction(exports, "udpOpen", open);
   exportBare(exports, "udpSend", send);
   exportBare(exports, "udpReceive", receive);
+  exportFunction(exports, "udpRouteMtu", mtuOfRoute);
+  exportFunction(exports, "udpIsRunning", isRunning);
+  exportFunction(exports, "localAddresses", listAddresses);
   exportFunction(exports, "icrc", icrc);
   exportFunction(exports, "icrcKernels", icrcKernels);
 }

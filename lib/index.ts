@@ -9,7 +9,7 @@ export type { Device } from './verbs/device.js';
 export { inc_rkey, type Mr } from './verbs/mr.js';
 export type { Mw } from './verbs/mw.js';
 export { alloc } from './verbs/alloc.js';
-export { open_device } from './verbs/open-device.js';
+export { open_device } from './cm/open-device.js';
 export type { Pd } from './verbs/pd.js';
 export type { Qp } from './verbs/qp.js';
 export type { Srq } from './verbs/srq.js';

@@ -4,6 +4,9 @@ const MAPPED_PREFIX_WORD = -65536; // ff ff in bytes 10 and 11, read little-endi
 
 /** Sixteen address bytes as four words in memory order, which compare without a loop. */
 export class Gid {
+  /** The interface of a link-local address, as in `fe80::2%eth0`. It takes no part in comparisons. */
+  zone: string | undefined = undefined;
+
   constructor(
     public word0 = 0,
     public word1 = 0,
@@ -18,7 +21,9 @@ export class Gid {
   /** From IPv6 form, or from a dotted IPv4 address. */
   static parse(text: string): Gid | undefined {
     if (text.length > 64) return undefined;
-    if (ipaddr.IPv6.isValid(text)) return Gid.fromBytes(ipaddr.IPv6.parse(text).toByteArray());
+    const [, address, zone] = /^([^%]*)(?:%([^%\s/]+))?$/.exec(text) ?? [];
+    if (address !== undefined && ipaddr.IPv6.isValid(address))
+      return Object.assign(Gid.fromBytes(ipaddr.IPv6.parse(address).toByteArray()), { zone });
     if (!ipaddr.IPv4.isValidFourPartDecimal(text)) return undefined;
     return Gid.fromIpv4(ipaddr.IPv4.parse(text).toByteArray());
   }
@@ -40,6 +45,11 @@ export class Gid {
     return this.isIpv4 ? (this.word3 & 0xf0) === 0xe0 : (this.word0 & 0xff) === 0xff;
   }
 
+  /** In fe80::/10, where an address needs a zone. */
+  get isLinkLocal(): boolean {
+    return (this.word0 & 0xc0ff) === 0x80fe;
+  }
+
   get isUnspecified(): boolean {
     return this.word3 === 0 && (this.isIpv4 || (this.word0 | this.word1 | this.word2) === 0);
   }
@@ -51,6 +61,10 @@ export class Gid {
       this.word1 === other.word1 &&
       this.word0 === other.word0
     );
+  }
+
+  copy(): Gid {
+    return new Gid(this.word0, this.word1, this.word2, this.word3);
   }
 
   read(words: Int32Array, at: number): void {
@@ -71,12 +85,16 @@ export class Gid {
     return new Uint8Array(Int32Array.of(this.word0, this.word1, this.word2, this.word3).buffer);
   }
 
-  /** As an IP address: dotted for IPv4. */
+  /** As an IP address: dotted for IPv4, and with its zone. */
   toAddress(): string {
-    return ipaddr.fromByteArray([...this.toBytes().subarray(this.isIpv4 ? 12 : 0)]).toString();
+    return this.zone === undefined ? this.format() : `${this.format()}%${this.zone}`;
   }
 
   toString(): string {
-    return this.isIpv4 ? `::ffff:${this.toAddress()}` : this.toAddress();
+    return this.isIpv4 ? `::ffff:${this.format()}` : this.format();
+  }
+
+  private format(): string {
+    return ipaddr.fromByteArray([...this.toBytes().subarray(this.isIpv4 ? 12 : 0)]).toString();
   }
 }

@@ -140,6 +140,8 @@ interface NativeChannels {
  *     0 offset in the bytes   1 length   2-5 the peer's GID, as it lies in memory (IPv4 as ::ffff:a.b.c.d)
  *     6 the peer's port | traffic class << 16 | hop limit << 24
  *     7 the outcome: the IPv4 id (0 on IPv6), or a negative errno; -EBADMSG for a bad ICRC or a runt
+ *
+ * A received row with any other errno stands for an ICMP error about a packet that went to that peer.
  */
 export interface UdpSocket {
   fd: number;
@@ -164,6 +166,7 @@ interface NativeUdp {
     port: number,
     group: Uint8Array | null,
     offload: boolean,
+    zone?: string,
   ): UdpSocket | NegativeErrno;
   /**
    * Stores the ICRC in the last four bytes of rows `first` to `end` and sends them. Returns the first row that
@@ -172,6 +175,12 @@ interface NativeUdp {
   udpSend: (fd: number, first: number, end: number) => number;
   /** Receives what is waiting, checks each ICRC and returns the number of rows. */
   udpReceive: (fd: number) => number;
+  /** The MTU of the route to a peer, or a negative errno. */
+  udpRouteMtu(fd: number, peer: Uint8Array): number;
+  /** Whether an interface that is up and has a carrier still holds the socket's address. */
+  udpIsRunning(fd: number): boolean;
+  /** `label` is the interface's name, or an IPv4 address's own label. */
+  localAddresses(): { gid: Uint8Array; label: string }[];
   /** The ICRC of a whole IPv4 or IPv6 packet whose last four bytes are the place for it. */
   icrc(ipPacket: Uint8Array, kernel?: string): number;
   /** The CRC kernels that this CPU can run, best first. */

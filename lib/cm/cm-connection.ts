@@ -1,11 +1,11 @@
 import { VerbsError } from '../base/errors.js';
 import { FOR_EVER } from '../core/rules/retries.js';
 import type { Runtime } from '../core/runtime.js';
-import { reactor } from '../runtime/reactor.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import type { Qp } from '../verbs/qp.js';
 import { Alarm } from '../runtime/alarm.js';
-import type { ConnectionManager } from './manager.js';
+import type { Gid } from '../base/gid.js';
+import type { Device } from '../verbs/device.js';
 import {
   type CmBody,
   CmKind,
@@ -16,8 +16,7 @@ import {
   SMALLEST_MTU,
 } from './cm-messages.js';
 import { Deferred } from '../base/deferred.js';
-import type { Peer } from './management-port.js';
-import { portIsClosed } from './addresses.js';
+import type { ManagementPort, Peer } from './management-port.js';
 import type { Rendezvous } from './rendezvous.js';
 
 /** One side's queue pair, and its wishes. */
@@ -26,6 +25,16 @@ export interface CmSide {
   /** These override what the peer proposes. */
   attr: ConnectAttr;
   privateData?: Uint8Array;
+}
+
+/** What a connection needs of its manager. */
+export interface CmHost {
+  readonly device: Device;
+  readonly port: ManagementPort;
+  readonly gids: readonly Gid[];
+  mtuTo(peer: Peer): number;
+  register(connection: CmConnection): number;
+  forget(connection: CmConnection): void;
 }
 
 type Request = CmBody & { kind: CmKind.REQ };
@@ -42,6 +51,7 @@ enum State {
 const FIRST_RESEND_US = 50_000;
 const LONGEST_RESEND_US = 1_000_000;
 const DREQ_RESENDS = 4;
+const PROBE_US = 500_000;
 const DEFAULT_ACK_TIMEOUT = 19;
 const DEFAULT_DEPTH = 16;
 /** Marks a DREQ's private data as a farewell. */
@@ -73,10 +83,11 @@ export class CmConnection implements Rendezvous {
   private ourRequest: Request | undefined;
   private unanswered: CmBody | undefined;
   private resends = 0;
+  private probedUs = -Infinity;
 
   /** With `theirRequest`, the peer began. */
   constructor(
-    private readonly manager: ConnectionManager,
+    private readonly manager: CmHost,
     readonly peer: Peer,
     private readonly theirRequest?: Received<CmKind.REQ>,
   ) {
@@ -108,9 +119,11 @@ export class CmConnection implements Rendezvous {
       kind: CmKind.REQ,
       port,
       reliable: true,
-      mtu: side.attr.path_mtu ?? this.manager.mtu,
+      mtu: side.attr.path_mtu ?? this.manager.mtuTo(this.peer),
       ackTimeout: side.attr.timeout ?? DEFAULT_ACK_TIMEOUT,
       retryCount: side.attr.retry_cnt ?? 7,
+      trafficClass: side.attr.ah_attr?.traffic_class ?? 0,
+      sl: side.attr.ah_attr?.sl ?? 0,
       sourceGid: this.manager.gids[this.peer.sgidIndex].toBytes(),
       destinationGid: this.peer.gid.toBytes(),
     });
@@ -144,13 +157,22 @@ export class CmConnection implements Rendezvous {
     else if (kind === CmKind.REJ) this.end(undefined);
   }
 
+  /**
+   * Repeats the RTU, which a live peer ignores. A device that has taken its place rejects it, and a host where
+   * nobody has answers with an ICMP error.
+   */
   probe(): void {
-    if (this.runtime !== reactor) return;
-    void portIsClosed(this.peer).then((closed) => {
-      if (!closed || this.state === State.CLOSED) return;
-      if (this.state === State.REQ_SENT) this.refused(`no device is on its UDP port ${this.peer.udpPort}`);
-      else this.end(undefined);
-    });
+    const nowUs = this.runtime.nowUs();
+    if (this.state !== State.ESTABLISHED || nowUs - this.probedUs < FIRST_RESEND_US) return;
+    this.probedUs = nowUs;
+    this.send({ kind: CmKind.RTU });
+  }
+
+  /** The peer's host has refused a packet from our own port. That ends only a connection already in doubt. */
+  onPortClosed(): void {
+    if (this.state === State.REQ_SENT) this.refused(`no device is on its UDP port ${this.peer.udpPort}`);
+    else if (this.state === State.DREQ_SENT || this.runtime.nowUs() - this.probedUs < PROBE_US)
+      this.end(undefined);
   }
 
   close(farewell?: number): Promise<void> {
@@ -205,7 +227,7 @@ export class CmConnection implements Rendezvous {
         timeout: path.ackTimeout,
         retry_cnt: path.retryCount,
         ...attr,
-        ah_attr: { ...attr.ah_attr, sgid_index: sgidIndex },
+        ah_attr: { traffic_class: path.trafficClass, sl: path.sl, ...attr.ah_attr, sgid_index: sgidIndex },
         // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `connect` checks it
         path_mtu: path.mtu,
         sq_psn: theirs.psn,
@@ -315,6 +337,5 @@ export class CmConnection implements Rendezvous {
     }
     this.resends++;
     this.sendAndWait();
-    if (this.state !== State.REP_SENT) this.probe();
   }
 }

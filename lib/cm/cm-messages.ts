@@ -43,6 +43,9 @@ export interface PathOffer {
   mtu: number;
   ackTimeout: number;
   retryCount: number;
+  /** For the packets of both sides. */
+  trafficClass: number;
+  sl: number;
   sourceGid: Uint8Array;
   destinationGid: Uint8Array;
 }
@@ -64,7 +67,12 @@ interface CmHeader {
 }
 
 export type CmMessage = CmHeader & CmBody;
-export type Received<Kind extends CmKind = CmKind> = CmMessage & { kind: Kind; privateData: Buffer };
+export type Received<Kind extends CmKind = CmKind> = CmMessage & {
+  kind: Kind;
+  privateData: Buffer;
+  /** Names the sending device, in a REQ or a REP. */
+  guid?: bigint;
+};
 
 /** Base version 1, the CM class, class version 2, and the method "send". */
 const MAD_PREFIX = 0x01_07_02_03;
@@ -109,7 +117,9 @@ function encodeRequest(body: Buffer, request: CmHeader & QpOffer & PathOffer, gu
   body.writeUInt32BE(0xffffffff, 52); // RoCE has no LIDs.
   body.set(request.sourceGid, 56);
   body.set(request.destinationGid, 72);
+  body[92] = request.trafficClass;
   body[93] = 64; // The hop limit.
+  body[94] = request.sl << 4;
   body[95] = request.ackTimeout << 3;
 
   const ip = body.subarray(IP_HEADER_OFFSET);
@@ -146,6 +156,11 @@ export function encodeCm(message: CmMessage, guid: bigint): Buffer {
   else if (message.kind === CmKind.REJ) {
     body[8] = (message.rejected === CmKind.REQ ? 0 : message.rejected === CmKind.REP ? 1 : 2) << 6;
     body.writeUInt16BE(message.reason, 10);
+    if (message.reason === RejectReason.TIMEOUT) {
+      // The sender may not know the receiver's id yet, so Linux looks the connection up by this GUID.
+      body[9] = 8 << 1;
+      body.writeBigUInt64BE(guid, 12);
+    }
   }
   if (message.privateData) body.set(message.privateData, PRIVATE_DATA_OFFSET[message.kind]);
   return mad;
@@ -167,6 +182,8 @@ function decodeBody(kind: CmKind, body: Buffer): CmBody {
         rnrRetry: body[50] & 7,
         sourceGid: body.subarray(56, 72),
         destinationGid: body.subarray(72, 88),
+        trafficClass: body[92],
+        sl: body[94] >> 4,
         ackTimeout: body[95] >> 3,
       };
     case CmKind.REP:
@@ -195,6 +212,7 @@ export function decodeCm(mad: Buffer): Received | undefined {
   const body = Buffer.from(mad.subarray(BODY_OFFSET));
   return {
     ...decodeBody(kind, body),
+    guid: kind === REQ ? body.readBigUInt64BE(16) : kind === REP ? body.readBigUInt64BE(28) : undefined,
     transaction: mad.readBigUInt64BE(8),
     senderId: body.readUInt32BE(0),
     receiverId: body.readUInt32BE(4),

@@ -1,7 +1,7 @@
 import { invalid, VerbsError } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
-import { Device } from '../verbs/device.js';
-import { CmConnection } from './cm-connection.js';
+import type { Device } from '../verbs/device.js';
+import { CmConnection, type CmHost } from './cm-connection.js';
 import {
   type CmBody,
   CmKind,
@@ -17,28 +17,26 @@ export interface CmService {
   /** Whether there is room for a request. If not, it is ignored, and its sender tries again. */
   admits(peer: Peer): boolean;
   onRequest(connection: CmConnection): void;
+  /** The largest `Mtu` to accept. Default: what the route to the caller carries. */
+  readonly mtu?: number;
 }
 
 const FIRST_FREE_PORT = 0xc000;
 const managers = new WeakMap<Device, ConnectionManager>();
 
-function peerKey(peer: Peer, peerId: number): string {
-  return `${peer.gid.toString()} ${peer.udpPort} ${peerId}`;
+function addressKey(gid: Gid, udpPort: number): string {
+  return `${gid.toString()} ${udpPort}`;
 }
 
-/** The connection manager of one device: it finds the service or the connection that a message is for. */
-export class ConnectionManager {
-  readonly port: ManagementPort;
-  /** By their index on the device. */
-  readonly gids: readonly Gid[];
-  readonly mtu: number;
-  private readonly services = new Map<number, CmService>();
-  private readonly byId = new Map<number, CmConnection>();
-  /** The connections that a peer began, by the peer's own name for them. */
-  private readonly byPeer = new Map<string, CmConnection>();
+function peerKey(peer: Peer, peerId: number): string {
+  return `${addressKey(peer.gid, peer.udpPort)} ${peerId}`;
+}
 
-  static {
-    Device.onManagementCall = (device, { received, qkey, sourcePort }) => {
+/** Has a device answer connection messages even if it never listens, so that its callers are refused at once. */
+export function answerCalls(device: Device): Device {
+  const { context } = device;
+  context.onManagementCall = ({ received, qkey, sourcePort }) =>
+    context.runtime.defer(() => {
       if (qkey >>> 0 !== MANAGEMENT_QKEY || device.closed) return;
       let manager: ConnectionManager;
       try {
@@ -48,8 +46,21 @@ export class ConnectionManager {
         return;
       }
       manager.port.deliver(received, sourcePort);
-    };
-  }
+    });
+  return device;
+}
+
+/** The connection manager of one device: it finds the service or the connection that a message is for. */
+export class ConnectionManager implements CmHost {
+  readonly port: ManagementPort;
+  /** By their index on the device. */
+  readonly gids: readonly Gid[];
+  private readonly services = new Map<number, CmService>();
+  private readonly byId = new Map<number, CmConnection>();
+  /** The connections that a peer began, by the peer's own name for them. */
+  private readonly byPeer = new Map<string, CmConnection>();
+  /** The devices that we have connections with, by their address and port. */
+  private readonly remotes = new Map<string, { guid?: bigint; connections: Set<CmConnection> }>();
 
   static of(device: Device): ConnectionManager {
     if (device.address === undefined) throw invalid('the device has no address, so it is not on a network');
@@ -59,7 +70,12 @@ export class ConnectionManager {
 
   private constructor(readonly device: Device) {
     this.gids = [device.context.hostGid, ...device.port.networks.map(({ gid }) => gid)];
-    this.mtu = device.query_port().active_mtu;
+    for (const network of device.port.networks) {
+      network.onPortClosed = (gid, udpPort) => {
+        const connections = [...(this.remotes.get(addressKey(gid, udpPort))?.connections ?? [])];
+        for (const connection of connections) connection.onPortClosed();
+      };
+    }
     this.port = new ManagementPort(device, (message, source, udpPort, destination) => {
       const sgidIndex = this.indexOf(destination);
       if (sgidIndex !== undefined) this.dispatch(message, { gid: source, udpPort, sgidIndex });
@@ -70,6 +86,11 @@ export class ConnectionManager {
   indexOf(address: Gid): number | undefined {
     const index = this.gids.findIndex((gid) => gid.equals(address));
     return index > 0 ? index : undefined;
+  }
+
+  /** The largest `Mtu` that the route to a peer carries. */
+  mtuTo({ sgidIndex, gid }: Peer): number {
+    return this.device.port.mtuTo(sgidIndex, gid);
   }
 
   /** A connection that this side will begin. */
@@ -104,6 +125,9 @@ export class ConnectionManager {
     do id = this.device.context.runtime.random32();
     while (id === 0 || this.byId.has(id));
     this.byId.set(id, connection);
+    const key = addressKey(connection.peer.gid, connection.peer.udpPort);
+    if (!this.remotes.has(key)) this.remotes.set(key, { connections: new Set() });
+    this.remotes.get(key)!.connections.add(connection);
     return id;
   }
 
@@ -111,6 +135,9 @@ export class ConnectionManager {
     this.byId.delete(connection.id);
     const key = peerKey(connection.peer, connection.peerId);
     if (this.byPeer.get(key) === connection) this.byPeer.delete(key);
+    const address = addressKey(connection.peer.gid, connection.peer.udpPort);
+    const connections = this.remotes.get(address)?.connections;
+    if (connections?.delete(connection) && connections.size === 0) this.remotes.delete(address);
   }
 
   private dispatch(message: Received, peer: Peer): void {
@@ -120,16 +147,26 @@ export class ConnectionManager {
       : this.byId.get(message.receiverId);
     if (connection?.peer.gid.equals(peer.gid)) connection.onMessage(message);
     else if (message.kind === CmKind.REQ) this.onRequest(message, peer);
-    else if (message.kind === CmKind.REP) this.refuse(message, peer, RejectReason.INVALID_COMM_ID);
+    else if (message.kind === CmKind.REP || message.kind === CmKind.RTU)
+      this.refuse(message, peer, RejectReason.INVALID_COMM_ID);
     // Our earlier answer was lost.
     else if (message.kind === CmKind.DREQ) this.answer(message, peer, { kind: CmKind.DREP });
+    if (message.guid !== undefined) this.noteGuid(peer, message.guid);
+  }
+
+  /** A new GUID at a known address suggests a restart. Anyone can claim one, so each connection asks for itself. */
+  private noteGuid({ gid, udpPort }: Peer, guid: bigint): void {
+    const remote = this.remotes.get(addressKey(gid, udpPort));
+    if (remote === undefined || remote.guid === guid) return;
+    if (remote.guid !== undefined) for (const connection of remote.connections) connection.probe();
+    remote.guid = guid;
   }
 
   private onRequest(request: Received<CmKind.REQ>, peer: Peer): void {
     const service = request.port === undefined ? undefined : this.services.get(request.port);
     if (!service) this.refuse(request, peer, RejectReason.INVALID_SERVICE_ID);
     else if (!request.reliable) this.refuse(request, peer, RejectReason.INVALID_TRANSPORT);
-    else if (request.mtu < SMALLEST_MTU || request.mtu > this.mtu)
+    else if (request.mtu < SMALLEST_MTU || request.mtu > Math.min(service.mtu ?? Infinity, this.mtuTo(peer)))
       this.refuse(request, peer, RejectReason.INVALID_MTU);
     else if (service.admits(peer)) {
       const connection = new CmConnection(this, peer, request);

@@ -25,8 +25,6 @@ export interface Link {
   readonly closed: boolean;
   /** Packets have been sent that the system has yet to take. `waitForRoom` tells when it has. */
   readonly holdsPackets: boolean;
-  /** Why the system refused the last packet that it refused. */
-  readonly sendError: string | undefined;
   /** How many batches have left. */
   readonly batches: number;
   /** How often the owner has run out of things to do. */
@@ -39,6 +37,8 @@ export interface Link {
   explainRefusal?(qpn: number, reason: string): void;
   /** Asked when there is no room: whether the one peer of this link has read nothing for a good while. */
   isClogged?(): boolean;
+  /** What the link has seen lately that would keep a peer from answering. */
+  explainSilence?(peer: Gid): string | undefined;
   /** Calls `resume` once, when it is worth trying again. */
   waitForRoom(sender: Sender): void;
   /** Calls `resume` once the packets that are being received are done with. */

@@ -13,7 +13,6 @@ export abstract class BatchingLink implements Link {
   abstract readonly view: DataView;
   abstract readonly slot: number;
   closed = false;
-  sendError: string | undefined = undefined;
   batches = 0;
   idlePeriod = 0;
   protected receiving = false;

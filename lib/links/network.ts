@@ -5,6 +5,12 @@ import type { Link } from '../core/path.js';
 export interface NetworkLink extends Link {
   readonly gid: Gid;
   readonly port: number;
+  /** Whether its interface is up, for a link that has one. */
+  readonly isRunning?: boolean;
+  /** Called, outside any verb, when a host says by ICMP that nothing is on a port that this link sent to. */
+  onPortClosed?: ((gid: Gid, port: number) => void) | undefined;
+  /** The most payload in a packet to this peer, where the route can carry less than the interface. */
+  mtuBytesTo?(peer: Gid): number;
   /** Calls are paired: one `join` for each group, until its `leave`. */
   join(group: Gid): void;
   leave(group: Gid): void;

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import type { Context } from '../core/context.js';
 import { errnoName, systemError, VerbsError } from '../base/errors.js';
-import type { Gid } from '../base/gid.js';
+import { Gid } from '../base/gid.js';
 import { Envelope, ipHeaderBytes, ipPacket, UDP_HEADER_BYTES } from '../core/ip-header.js';
 import { MAX_MTU_BYTES } from '../base/limits.js';
 import { Memory } from '../core/memory/memory.js';
@@ -15,6 +15,7 @@ import { BatchingLink } from './batching-link.js';
 import { behindPromises } from '../runtime/behind-promises.js';
 import type { Capture } from './capture.js';
 import type { NetworkLink } from './network.js';
+import { Troubles } from './udp-troubles.js';
 import { reactor, type NetworkSource } from '../runtime/reactor.js';
 
 /** The words of a row in a native packet table. */
@@ -43,7 +44,7 @@ export interface UdpOptions {
 }
 
 function openSocket(gid: Gid, port: number, group: Gid | undefined, offload: boolean): UdpSocket {
-  const socket = native.udpOpen(gid.toBytes(), port, group?.toBytes() ?? null, offload);
+  const socket = native.udpOpen(gid.toBytes(), port, group?.toBytes() ?? null, offload, gid.zone);
   if (typeof socket !== 'number') return socket;
   const code = errnoName(socket);
   const address = gid.toAddress();
@@ -56,6 +57,12 @@ function openSocket(gid: Gid, port: number, group: Gid | undefined, offload: boo
     `UDP port ${port} on ${address} is in use, by another device or by the kernel's RoCE driver; ` +
       'choose another address, or udp_port 0 for a free port',
   );
+}
+
+/** The largest RoCE MTU that fits an IP packet of `ipMtu` bytes; less than 256 if none does. */
+function payloadRoom(ipMtu: number, gid: Gid): number {
+  const room = ipMtu - ipHeaderBytes(gid) - UDP_HEADER_BYTES - TRANSPORT_OVERHEAD;
+  return Math.min(MAX_MTU_BYTES, 2 ** Math.floor(Math.log2(Math.max(room, 1))));
 }
 
 function readRow(table: Int32Array, at: number, peer: Gid, envelope: Envelope): number {
@@ -129,6 +136,8 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   readonly view: DataView;
   readonly slot: number;
   readonly port: number;
+  onPortClosed: NetworkLink['onPortClosed'] = undefined;
+  private readonly troubles = new Troubles();
   private readonly socket: UdpSocket;
   private readonly table: Int32Array;
   private readonly memory: Memory;
@@ -148,13 +157,12 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   ) {
     super(context, deliver);
     const socket = (this.socket = openSocket(gid, options.port, undefined, options.offload));
-    const room = socket.interfaceMtu - ipHeaderBytes(gid) - UDP_HEADER_BYTES - TRANSPORT_OVERHEAD;
-    if (room < 256) {
+    this.mtuBytes = payloadRoom(socket.interfaceMtu, gid);
+    if (this.mtuBytes < 256) {
       native.close(socket.fd);
       throw new VerbsError('EMSGSIZE', `the interface's MTU of ${socket.interfaceMtu} is too small`);
     }
     this.inlet = new Inlet(this, socket, gid);
-    this.mtuBytes = Math.min(MAX_MTU_BYTES, 2 ** Math.floor(Math.log2(room)));
     this.bufferBytes = socket.receiveBufferBytes;
     this.port = socket.port;
     this.view = new DataView(socket.sendBytes);
@@ -168,6 +176,19 @@ export class UdpLink extends BatchingLink implements NetworkLink {
 
   override get holdsPackets(): boolean {
     return this.rows > 0 && !this.closed;
+  }
+
+  get isRunning(): boolean {
+    return !this.closed && native.udpIsRunning(this.socket.fd);
+  }
+
+  mtuBytesTo(peer: Gid): number {
+    const ipMtu = native.udpRouteMtu(this.socket.fd, peer.toBytes());
+    return ipMtu < 0 ? this.mtuBytes : Math.min(this.mtuBytes, payloadRoom(ipMtu, peer));
+  }
+
+  explainSilence(peer: Gid): string | undefined {
+    return this.troubles.explain(peer);
   }
 
   hasRoom(bytes: number): boolean {
@@ -196,10 +217,18 @@ export class UdpLink extends BatchingLink implements NetworkLink {
       const offset = table[at + PacketRow.OFFSET];
       const length = table[at + PacketRow.LENGTH];
       envelope.sourcePort = readRow(table, at, envelope.source, envelope);
+      const outcome = table[at + PacketRow.OUTCOME];
+      if (outcome < 0 && outcome !== -constants.errno.EBADMSG) {
+        this.onIcmpError(outcome, envelope.source.copy(), envelope.sourcePort);
+        continue;
+      }
       this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
-      if (table[at + PacketRow.OUTCOME] >= 0) this.deliver(arrival, offset, length - ICRC_BYTES);
+      if (outcome >= 0) this.deliver(arrival, offset, length - ICRC_BYTES);
       else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
-      else context.counters.drop_bad_icrc++;
+      else {
+        context.counters.drop_bad_icrc++;
+        this.troubles.onBadIcrc(envelope.source);
+      }
     }
     this.endReceiving();
   }
@@ -254,25 +283,30 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     const { rows, sentRows, table } = this;
     if (rows === 0) return;
     this.sentRows = udpSend(this.socket.fd, sentRows, rows);
-    this.sendError = undefined;
     for (
       let at = sentRows << PacketRow.SHIFT;
       at < this.sentRows << PacketRow.SHIFT;
       at += 1 << PacketRow.SHIFT
     ) {
-      if (table[at + PacketRow.OUTCOME] < 0) this.onRefused(table[at + PacketRow.OUTCOME]);
+      if (table[at + PacketRow.OUTCOME] < 0) this.onRefused(at);
       else if (this.options.capture !== undefined) this.captureSent(this.options.capture, at);
     }
     if (this.sentRows < rows) this.awaitRoom();
     else this.rows = this.sentRows = this.bytes = 0;
   }
 
-  private onRefused(errno: number): void {
+  private onRefused(at: number): void {
+    const peer = new Gid();
+    peer.read(this.table, at + PacketRow.GID);
     this.context.counters.port_xmit_discards++;
-    this.sendError =
-      errno === -constants.errno.EMSGSIZE
-        ? "the packets are larger than the route's MTU (EMSGSIZE); lower path_mtu"
-        : `the system refused the packets (${errnoName(errno)})`;
+    this.troubles.onError(peer, this.table[at + PacketRow.OUTCOME]);
+  }
+
+  private onIcmpError(errno: number, peer: Gid, port: number): void {
+    this.troubles.onError(peer, errno);
+    const { onPortClosed } = this;
+    if (onPortClosed && errno === -constants.errno.ECONNREFUSED)
+      reactor.defer(() => onPortClosed(peer, port));
   }
 
   private captureSent(capture: Capture, at: number): void {

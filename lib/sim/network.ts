@@ -11,6 +11,7 @@ import { BTH_BYTES } from '../links/format/opcodes.js';
 import { bytes, fields, gid, integer } from '../verbs/arguments.js';
 import type { DeviceOptions } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
+import { answerCalls } from '../cm/manager.js';
 import { COMMON_OPTIONS, openDeviceIn, type Surroundings } from '../verbs/open-device.js';
 import { mtuBytes } from '../verbs/port.js';
 import { Fabric, type Filter } from './fabric.js';
@@ -105,7 +106,7 @@ export class Network implements Disposable {
     );
     for (const address of addresses) this.#devices.set(address.word3, new WeakRef(device));
     this.#members.add(device);
-    return device;
+    return answerCalls(device);
   }
 
   /** A place on this network with no device behind it, for playing a peer packet by packet. */

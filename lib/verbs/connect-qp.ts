@@ -60,7 +60,7 @@ function chooseRoute(port: Port, peer: Unchecked<Endpoint>, wanted: Route | unde
     obstacles.push(`the network route is '${network.route}'`);
   else {
     const theirs = integer<Mtu>('endpoint.mtu', peer.mtu ?? Mtu.MTU_1024, Mtu.MTU_256, Mtu.MTU_4096);
-    const mtu = mtuCode(Math.min(mtuBytes(theirs), port.activeMtuBytes));
+    const mtu = mtuCode(Math.min(mtuBytes(theirs), mtuBytes(port.mtuTo(1, address))));
     return { route: network.route, ah_attr: { dgid: address.toString(), udp_port: peer.udp_port }, mtu };
   }
   throw new VerbsError('EHOSTUNREACH', `no route to the peer: ${obstacles.join('; and ')}`);

@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { inspect, type InspectOptions } from 'node:util';
 import { endCall } from '../core/after-call.js';
 import { DeviceCapFlags, Mtu, PortState, type EventType } from '../base/constants.js';
-import { Context, type ManagementCall } from '../core/context.js';
+import { Context } from '../core/context.js';
 import { copies } from '../core/memory/copy-queue.js';
 import type { Gid } from '../base/gid.js';
 import { LIMITS, MAX_MESSAGE_BYTES } from '../base/limits.js';
@@ -55,8 +55,6 @@ const dropped = new FinalizationRegistry(destroyPolicy);
 
 /** An RDMA device with one port. It emits `'event'` for each asynchronous event. */
 export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Disposable {
-  /** @internal Set by the connection layer, so that a device that never listened still refuses its callers. */
-  static onManagementCall: ((device: Device, call: ManagementCall) => void) | undefined;
   /** @internal */
   readonly context: Context;
   /** @internal */
@@ -80,7 +78,6 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
       const qp = this.qps.get(core);
       if (qp !== undefined) this.raise(type, qp, reason);
     });
-    this.context.onManagementCall = (call) => runtime.defer(() => Device.onManagementCall?.(this, call));
     this.port = new Port(
       this.context,
       reachesHost ? new HostPort(this.context, dispatcher(this.context)) : undefined,

@@ -73,7 +73,7 @@ function localAddress(name: string, value: unknown): Gid {
   throw badArgument(name, value, 'one address of this host, since each packet is checksummed with it');
 }
 
-/** Opens a device. Without `address` it reaches this host only, and opens no network socket. */
+/** The public `open_device` adds to this a connection manager's answers. */
 export function open_device(options: DeviceOptions = {}): Device {
   const given = fields('options', options, [
     'address',

@@ -60,6 +60,13 @@ export class Port {
     return Math.min(MAX_MTU_BYTES, ...this.networks.map((network) => network.mtuBytes));
   }
 
+  /** The largest MTU that reaches a peer from one of the network addresses. */
+  mtuTo(sgidIndex: number, peer: Gid): Mtu {
+    return mtuCode(
+      Math.min(this.activeMtuBytes, this.networks[sgidIndex - 1].mtuBytesTo?.(peer) ?? Infinity),
+    );
+  }
+
   gidAt(index: number): Gid {
     return index === 0 ? this.context.hostGid : this.networks[index - 1].gid;
   }

@@ -1,16 +1,12 @@
 #include "native/net/udp_open.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstring>
 #include <initializer_list>
-#include <memory>
-#include <string_view>
 
+#include "native/net/interfaces.h"
 #include "native/system_call.h"
 
 namespace soft_rdma {
@@ -21,38 +17,8 @@ constexpr int kSendBufferBytes = 4 << 20;
 // From 0xc000 up, a RoCE source port only spreads flows over paths, and is no place to reply to.
 constexpr unsigned kFirstFreePort = 0x8000;
 constexpr unsigned kFreePorts = 0xc000 - kFirstFreePort;
-
-in_addr ipv4Of(const sockaddr* address) { return reinterpret_cast<const sockaddr_in*>(address)->sin_addr; }
-
-bool holds(const ifaddrs& entry, const Gid& gid) {
-  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != (gid.isIpv4() ? AF_INET : AF_INET6))
-    return false;
-  if (!gid.isIpv4()) return Gid::of(reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr) == gid;
-  const in_addr_t held = ipv4Of(entry.ifa_addr).s_addr;
-  const in_addr_t wanted = gid.ipv4().s_addr;
-  if (held == wanted) return true;
-  // A loopback interface holds its whole subnet, bar the broadcast address.
-  if ((entry.ifa_flags & IFF_LOOPBACK) == 0 || entry.ifa_netmask == nullptr) return false;
-  const in_addr_t mask = ipv4Of(entry.ifa_netmask).s_addr;
-  return (held & mask) == (wanted & mask) && (wanted | mask) != INADDR_BROADCAST;
-}
-
-int findInterface(const Gid& gid, BoundUdp& bound) {
-  ifaddrs* entries = nullptr;
-  if (const int error = systemCall([&] { return getifaddrs(&entries); }); error < 0) return error;
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(entries, freeifaddrs);
-  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
-    if (!holds(*entry, gid)) continue;
-    ifreq request{};
-    std::string_view(entry->ifa_name).copy(request.ifr_name, IFNAMSIZ - 1);
-    if (ioctl(bound.fd, SIOCGIFINDEX, &request) < 0) return -errno;
-    bound.interfaceIndex = request.ifr_ifindex;
-    if (ioctl(bound.fd, SIOCGIFMTU, &request) < 0) return -errno;
-    bound.interfaceMtu = request.ifr_mtu;
-    return 0;
-  }
-  return -EADDRNOTAVAIL;
-}
+// Answers to this one go to the well-known port, for the sake of Broadcom's driver.
+constexpr unsigned kBnxtPort = 0x8cd1;
 
 int firstError(std::initializer_list<int> results) {
   for (const int result : results) {
@@ -69,6 +35,8 @@ int configureIpv4(const BoundUdp& bound, const Gid& local) {
   return firstError({
       // On an unconnected socket this makes the IPv4 id, which the ICRC covers, start at 0 in every datagram.
       set(IP_MTU_DISCOVER, int{IP_PMTUDISC_DO}),
+      // An unconnected socket otherwise hears nothing of ICMP errors.
+      set(IP_RECVERR, 1),
       set(IP_RECVTOS, 1),
       set(IP_RECVTTL, 1),
       set(IP_MULTICAST_ALL, 0),
@@ -86,6 +54,7 @@ int configureIpv6(const BoundUdp& bound) {
   const ipv6_mreq membership{bound.endpoint.gid.ipv6(), bound.interfaceIndex};
   return firstError({
       set(IPV6_MTU_DISCOVER, int{IPV6_PMTUDISC_DO}),
+      set(IPV6_RECVERR, 1),
       set(IPV6_RECVTCLASS, 1),
       set(IPV6_RECVHOPLIMIT, 1),
       bound.isGroup ? set(IPV6_ADD_MEMBERSHIP, membership) : set(IPV6_MULTICAST_IF, bound.interfaceIndex),
@@ -104,7 +73,7 @@ int bindFreePort(BoundUdp& bound) {
   int result = -EADDRINUSE;
   for (unsigned tried = 0; tried < kFreePorts && result == -EADDRINUSE; tried++) {
     bound.endpoint.port = static_cast<uint16_t>(kFirstFreePort + ((start + tried) % kFreePorts));
-    result = bindPort(bound);
+    if (bound.endpoint.port != kBnxtPort) result = bindPort(bound);
   }
   return result;
 }
@@ -112,7 +81,10 @@ int bindFreePort(BoundUdp& bound) {
 int setUp(const UdpRequest& request, BoundUdp& bound) {
   const Gid& local = request.local.gid;
   if (bound.endpoint.gid.isIpv4() != local.isIpv4()) return -EAFNOSUPPORT;
-  if (const int error = findInterface(local, bound); error < 0) return error;
+  const Interface interface = findInterface(bound.fd, local, request.zone);
+  if (interface.error < 0) return interface.error;
+  bound.interfaceIndex = interface.index;
+  bound.interfaceMtu = interface.mtu;
   if (const int error = local.isIpv4() ? configureIpv4(bound, local) : configureIpv6(bound); error < 0)
     return error;
   if (bound.isGroup) setSocketOption(bound.fd, SOL_SOCKET, SO_REUSEADDR, 1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "native/net/gid.h"
 
@@ -18,6 +19,8 @@ struct UdpRequest {
   // To receive on the interface of `local`, instead of that address itself.
   std::optional<Gid> group;
   bool offload;
+  // Chooses among the interfaces that hold `local`, unless it is empty.
+  std::string zone;
 };
 
 struct BoundUdp {

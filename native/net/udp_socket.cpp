@@ -1,5 +1,6 @@
 #include "native/net/udp_socket.h"
 
+#include <linux/errqueue.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@ namespace {
 
 constexpr size_t kMaxSegments = 128;
 constexpr size_t kMaxSegmentsOfOlderKernels = 64;
+constexpr int kSendTries = 3;
 constexpr size_t kNeverFull = SIZE_MAX;
 
 template <typename Value>
@@ -151,7 +153,17 @@ size_t UdpSocket::sendApart(RowRange rows, int error) {
 }
 
 // The number of messages sent, or the first one's negative errno.
-int UdpSocket::transmit(mmsghdr* messages, size_t count) const {
+int UdpSocket::transmit(mmsghdr* messages, size_t count) {
+  // An ICMP error about any peer fails the next call, whatever that call is for.
+  for (int tries = 1;; tries++) {
+    const int result = transmitOnce(messages, count);
+    if (result == -EAGAIN) return result;
+    if (result != static_cast<int>(count)) mayHoldErrors_ = true;
+    if (result > 0 || tries == kSendTries) return result;
+  }
+}
+
+int UdpSocket::transmitOnce(mmsghdr* messages, size_t count) const {
   const msghdr& header = messages->msg_hdr;
   if (count > 1 || header.msg_controllen != 0) {
     return systemCall([&] { return syscall(SYS_sendmmsg, bound_.fd, messages, count, 0); });
@@ -163,11 +175,42 @@ int UdpSocket::transmit(mmsghdr* messages, size_t count) const {
   return result < 0 ? result : 1;
 }
 
+// One row for each queued error: the destination of the packet that caused it, and its errno.
+int UdpSocket::receiveErrors() {
+  size_t rows = 0;
+  for (size_t read = 0; read < UdpBuffers::kErrorRows; read++) {
+    SocketAddress address{};
+    alignas(cmsghdr) std::array<uint8_t, 256> control{};
+    msghdr header{};
+    header.msg_name = &address;
+    header.msg_namelen = sizeof address;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+    mayHoldErrors_ = systemCall([&] { return recvmsg(bound_.fd, &header, MSG_ERRQUEUE); }) >= 0;
+    if (!mayHoldErrors_) break;
+    for (cmsghdr* each = CMSG_FIRSTHDR(&header); each != nullptr; each = CMSG_NXTHDR(&header, each)) {
+      if (each->cmsg_level != (address.isIpv4() ? IPPROTO_IP : IPPROTO_IPV6) ||
+          each->cmsg_type != (address.isIpv4() ? IP_RECVERR : IPV6_RECVERR))
+        continue;
+      sock_extended_err error{};
+      std::memcpy(&error, CMSG_DATA(each), sizeof error);
+      // The call that caused a local error has reported it.
+      if (error.ee_origin == SO_EE_ORIGIN_LOCAL) continue;
+      buffers_->receiveTable[rows++] = {0, 0, {address.endpoint(), 0, 0}, -static_cast<int>(error.ee_errno)};
+    }
+  }
+  return static_cast<int>(rows);
+}
+
 int UdpSocket::receive() {
+  // A stream of errors must not keep packets out, so those come in the same call.
+  size_t rows = mayHoldErrors_ ? receiveErrors() : 0;
   const int messages = systemCall(
       [&] { return syscall(SYS_recvmmsg, bound_.fd, incoming_.data(), incoming_.size(), 0, nullptr); });
-  if (messages < 0) return messages == -EAGAIN ? 0 : messages;
-  size_t rows = 0;
+  if (messages < 0) {
+    if (messages != -EAGAIN) mayHoldErrors_ = true;
+    return static_cast<int>(rows);
+  }
   for (size_t slot = 0; slot < static_cast<size_t>(messages); slot++) {
     Datagram datagram{{incomingEnvelopes_[slot].address.endpoint(), 0, 0},
                       slot * UdpBuffers::kSlotBytes,

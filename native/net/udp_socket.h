@@ -18,6 +18,7 @@ namespace soft_rdma {
 struct UdpBuffers {
   static constexpr size_t kSendRows = 1024;
   static constexpr size_t kReceiveSlots = 16;
+  static constexpr size_t kErrorRows = 64;
   static constexpr size_t kMaxDatagramBytes = 65536;
   // One more cache line, so that the starts of the slots do not compete for one cache set.
   static constexpr size_t kSlotBytes = kMaxDatagramBytes + 64;
@@ -28,7 +29,8 @@ struct UdpBuffers {
   alignas(64) std::array<uint8_t, size_t{512} << 10> sendBytes;
   alignas(64) std::array<UdpRow, kSendRows> sendTable;
   alignas(64) std::array<uint8_t, kReceiveSlots * kSlotBytes> receiveBytes;
-  alignas(64) std::array<UdpRow, kReceiveSlots * kMaxDatagramBytes / kMinPayloadBytes> receiveTable;
+  alignas(64)
+      std::array<UdpRow, kErrorRows + (kReceiveSlots * kMaxDatagramBytes / kMinPayloadBytes)> receiveTable;
 };
 
 // Sends and receives RoCEv2 payloads in batches. It does not own the descriptor.
@@ -42,8 +44,10 @@ class UdpSocket {
   // `end`.
   size_t send(size_t first, size_t end);
 
-  // The number of rows received, or a negative errno.
+  // The number of rows received. A row of no bytes can stand for an ICMP error.
   int receive();
+
+  [[nodiscard]] const BoundUdp& bound() const { return bound_; }
 
  private:
   static constexpr size_t kSendBatch = 64;
@@ -64,7 +68,9 @@ class UdpSocket {
   size_t seal(size_t first, size_t maxRows, Envelope& envelope, msghdr& header);
   size_t flush(size_t messages);
   size_t sendApart(RowRange rows, int error);
-  int transmit(mmsghdr* messages, size_t count) const;
+  int transmit(mmsghdr* messages, size_t count);
+  int transmitOnce(mmsghdr* messages, size_t count) const;
+  int receiveErrors();
   void resetSlot(size_t slot);
 
   BoundUdp bound_;
@@ -72,6 +78,8 @@ class UdpSocket {
   RowSealer sealer_;
   DatagramSplitter splitter_;
   size_t maxSegments_;
+  // A call has failed, so the socket's queue of errors may hold something.
+  bool mayHoldErrors_ = false;
   std::array<mmsghdr, kSendBatch> outgoing_{};
   std::array<Envelope, kSendBatch> outgoingEnvelopes_{};
   std::array<RowRange, kSendBatch> outgoingRows_{};

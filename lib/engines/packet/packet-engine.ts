@@ -90,9 +90,9 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
 
   explainSilence(): string {
     const { path, peerQpn } = this.qp;
-    const refused = path?.link?.sendError;
+    const refused = path?.link?.explainSilence?.(path.destination);
     const peer = `QP ${peerQpn} at ${path?.destination.toAddress()} port ${path?.udpPort}`;
-    if (refused !== undefined) return `cannot send to ${peer}: ${refused}`;
+    if (refused !== undefined) return `no answer from ${peer}: ${refused}`;
     return `no answer from ${peer}: it is unreachable, not yet in RTR, in ERR, or connected to someone else`;
   }
 }

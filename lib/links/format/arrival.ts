@@ -6,10 +6,14 @@ import { Headers } from './headers.js';
 
 /** Source ports from here up are flow entropy, not places to answer to. */
 const FIRST_ENTROPY_PORT = 0xc000;
+/** Broadcom's `bnxt_re` sends connection messages from here, and listens at the well-known port. */
+const BNXT_RE_PORT = 0x8cd1;
 
 /** Where the answer to a datagram goes. */
 export function replyPort(sourcePort: number): number {
-  return sourcePort > 0 && sourcePort < FIRST_ENTROPY_PORT ? sourcePort : ROCE_PORT;
+  return sourcePort > 0 && sourcePort < FIRST_ENTROPY_PORT && sourcePort !== BNXT_RE_PORT
+    ? sourcePort
+    : ROCE_PORT;
 }
 
 /** The packet that a link is handing in. A link reuses one for all its packets. */
