@@ -1,10 +1,22 @@
 // What the kernel says of a process.
-import { readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** Waits for a condition. The test's time limit is the only one, so a loaded machine cannot fail it. */
 export async function until(condition) {
   while (!(await condition())) await sleep(2);
+}
+
+export function block(ms) {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+/** Waits without a turn of the event loop. */
+export function awaitFile(path) {
+  for (let waitedMs = 0; !existsSync(path); waitedMs += 2) {
+    if (waitedMs > 50_000) throw new Error(`${path} never came`);
+    block(2);
+  }
 }
 
 function threadsOf(pid) {

@@ -1,11 +1,13 @@
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { QpState, WcStatus, WrOpcode } from 'soft-rdma';
+import { Access, alloc, QpState, WcStatus, WrOpcode } from 'soft-rdma';
 import { describe, expect, test } from 'vitest';
+import { temporaryFolder } from '../support/folder.js';
 import { testPeer, testSide } from './fixtures.js';
-import { resume, stop, until } from './inspect.js';
-import { connectSides } from './peer.js';
+import { awaitFile, resume, stop, until } from './inspect.js';
+import { connectSides, ulimit } from './peer.js';
 import { firstOf, scaled } from './scale.js';
-import { ALL_RIGHTS } from './side.js';
+import { ALL_RIGHTS, at } from './side.js';
 
 const { REM_ACCESS_ERR, REM_INV_REQ_ERR, RETRY_EXC_ERR } = WcStatus;
 
@@ -62,6 +64,51 @@ describe.each(
   });
 });
 
+describe('MR-6: a link that is given up while its peer lives', () => {
+  test.each([
+    ['nonsense in the ring', 'spoilRing'],
+    ['an overlong message on the socket', 'spoilSocket'],
+  ])('for %s leaves no key open', async (_, spoil) => {
+    const [side, writer] = [testSide(), testPeer('process')];
+    const mr = side.register(64);
+    const [ours, theirs] = await connectSides(side, writer, { timeout: 0 });
+    const flag = side.register(4);
+    const status = writer.writeAfterSpoiling(theirs, mr.remote(), flag.remote(), spoil);
+    side.postSend(ours, { opcode: WrOpcode.SEND, sg_list: [] });
+    expect((await side.cq.next()).status).toBe(RETRY_EXC_ERR);
+    mr.close();
+    mr.buffer.fill(0);
+    flag.buffer[0] = 1;
+    expect(await status).toBe(RETRY_EXC_ERR);
+    expect(mr.buffer.indexOf(0xff)).toBe(-1);
+  });
+
+  test('for want of a descriptor for its greeting leaves no key open', async () => {
+    const [side, owner] = [testSide(), testPeer('process', { prefix: ulimit('-n 100') })];
+    const remote = await owner.addRegion(64, 'alloc');
+    const [ours, theirs] = [side.addQp(), await owner.addQp()];
+    // This thread stays away from its event loop, and so greets only once the owner has no descriptor left.
+    const folder = temporaryFolder();
+    const closed = owner.connectStarved(theirs.qp_num, ours, remote, folder);
+    awaitFile(join(folder, 'starved'));
+    side.connect(ours.qp_num, theirs);
+    awaitFile(join(folder, 'closed'));
+    const ones = side.pd.reg_mr(Buffer.alloc(64, 0xff));
+    side.postSend(ours.qp_num, { opcode: WrOpcode.RDMA_WRITE, sg_list: [ones.sge()], ...at(remote) });
+    expect((await side.cq.next()).status).toBe(RETRY_EXC_ERR);
+    await closed;
+    expect(await owner.text(remote)).toBe('\0'.repeat(64));
+  });
+});
+
+test('LB-4: an exception in mid-copy does not leave the owner waiting', async () => {
+  const [side, writer] = [testSide(), testPeer('process')];
+  const mr = side.register(2 ** 16);
+  const [, theirs] = await connectSides(side, writer);
+  expect(await writer.writeAtEndOfStack(theirs, mr.remote())).toBeGreaterThan(0);
+  expect(isBusy(() => mr.close())).toBe(false);
+});
+
 describe('LB-4: with a peer stopped in mid-copy', () => {
   async function stopInMidCopy() {
     const [side, writer] = [testSide(), testPeer('process')];
@@ -69,7 +116,11 @@ describe('LB-4: with a peer stopped in mid-copy', () => {
     for (;;) {
       const target = await underWriter(side, writer, buffer);
       await stop(writer);
-      if (isBusy(() => target.mr.close())) return { side, writer, buffer, ...target };
+      const start = performance.now();
+      if (isBusy(() => target.mr.close())) {
+        expect(performance.now() - start).toBeGreaterThanOrEqual(1000);
+        return { side, writer, buffer, ...target };
+      }
       resume(writer);
       await target.ended;
     }
@@ -78,12 +129,10 @@ describe('LB-4: with a peer stopped in mid-copy', () => {
   test('each revocation is EBUSY, changes nothing, and can be tried again', async () => {
     const target = await stopInMidCopy();
     const { writer, buffer, mr, qp } = target;
-    for (const [name, revoke] of REVOCATIONS.slice(1, scaled(3, Infinity))) {
-      const start = performance.now();
+    for (const [name, revoke] of REVOCATIONS) {
       expect(() => revoke(target), name).toThrow(
         expect.objectContaining({ code: 'EBUSY', message: expect.stringMatching(/stopped in mid-copy/) }),
       );
-      expect(performance.now() - start).toBeGreaterThanOrEqual(1000);
     }
     expect([mr.closed, qp.closed, qp.query_qp().qp_state]).toEqual([false, false, QpState.RTS]);
     resume(writer);
@@ -93,6 +142,25 @@ describe('LB-4: with a peer stopped in mid-copy', () => {
     }
     while (isBusy(() => mr.close()));
     expect(await target.ended).toBe(REM_ACCESS_ERR);
+  });
+
+  test('one stuck copy is waited for once', async () => {
+    const { mr } = await stopInMidCopy();
+    // At a second each, these would outlast the test.
+    for (let tries = 0; tries < 1000; tries++) expect(isBusy(() => mr.close())).toBe(true);
+  });
+
+  test('what the copy cannot reach closes all the same', async () => {
+    const { side, qp } = await stopInMidCopy();
+    const [source, idle, posted] = [0, Access.LOCAL_WRITE, Access.LOCAL_WRITE].map((access) =>
+      side.pd.reg_mr(alloc(64), access),
+    );
+    qp.post_recv({ sg_list: [posted.sge()] });
+    const elsewhere = side.device.alloc_pd();
+    const other = elsewhere.create_qp({ qp_type: qp.qp_type, send_cq: side.cq, recv_cq: side.cq });
+    other.connect({ ...qp.endpoint(), gid: qp.query_qp().ah_attr.dgid });
+    const closables = [source, idle, elsewhere.reg_mr(alloc(64), ALL_RIGHTS), other, posted];
+    expect(closables.map((one) => isBusy(() => one.close()))).toEqual([false, false, false, false, true]);
   });
 
   test('receives are flushed only once the peer is out, which its death proves', async () => {

@@ -1,9 +1,10 @@
 // Work for a side to do, here or in a peer.
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { closeSync, mkdirSync, openSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { alloc, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
-import { collectGarbage, descriptorsOf, segmentsOf } from './inspect.js';
+import { awaitFile, block, collectGarbage, descriptorsOf, segmentsOf } from './inspect.js';
 import { startFlow, startPeer } from './peer.js';
 import { ALL_RIGHTS, at } from './side.js';
 
@@ -54,6 +55,72 @@ export async function writeFlatOut(side, number, remote) {
     const { status } = await side.cq.next();
     if (status !== WcStatus.SUCCESS) return status;
   }
+}
+
+const SPOILERS = {
+  spoilRing(link) {
+    link.writer.add(0x7f, 16);
+    link.transmit();
+  },
+  spoilSocket: (link) => link.announcer.channel.send(new Uint8Array(10_000)),
+};
+
+/** Has the owner give the link up. Then, with no look at its socket, writes once the owner has raised `flag`. */
+export async function writeAfterSpoiling(side, number, remote, flag, spoil) {
+  const qp = side.qps.get(number);
+  const ones = side.pd.reg_mr(Buffer.alloc(remote.length, 0xff));
+  const write = { opcode: WrOpcode.RDMA_WRITE, sg_list: [ones.sge()], ...at(remote) };
+  await succeed(side, qp, write);
+  const raised = qp.mapRemote(flag);
+  SPOILERS[spoil](...side.device.port.host.links());
+  while (raised[0] === 0) block(2);
+  qp.post_send(write);
+  return (await side.cq.next()).status;
+}
+
+/** Connects, runs out of descriptors until the link has failed, and then closes the region. */
+export async function connectStarved(side, number, endpoint, { rkey }, folder) {
+  side.connect(number, endpoint, { timeout: 0 });
+  side.postSend(number, { opcode: WrOpcode.SEND });
+  const held = [];
+  assert.throws(() => {
+    for (;;) held.push(openSync('/dev/null'));
+  }, /EMFILE/);
+  mkdirSync(join(folder, 'starved'));
+  assert.equal((await side.cq.next()).status, WcStatus.RETRY_EXC_ERR);
+  for (const fd of held) closeSync(fd);
+  side.regions.get(rkey).close();
+  mkdirSync(join(folder, 'closed'));
+}
+
+/** Posts a write at each depth from the end of the stack until one gets through. Returns how many threw. */
+export async function writeAtEndOfStack(side, number, remote) {
+  const qp = side.qps.get(number);
+  const write = { opcode: WrOpcode.RDMA_WRITE, sg_list: [side.register(remote.length).sge()], ...at(remote) };
+  await succeed(side, qp, write);
+  const { words } = [...side.device.port.host.links()][0].imports;
+  const VISIT = 32;
+  const before = words[VISIT];
+  let thrown = 0;
+  (function descend() {
+    try {
+      descend();
+    } catch (error) {
+      // The first try that has begun a visit is the one that ran out of stack inside it.
+      if (words[VISIT] !== before) return;
+      thrown++;
+      qp.post_send({ ...write, send_flags: 0 });
+      throw error;
+    }
+  })();
+  return thrown;
+}
+
+/** Posts these sends, and then stays away from the device until the file is there. */
+export function sendAndBlock(side, number, count, file) {
+  for (let imm_data = 0; imm_data < count; imm_data++)
+    side.postSend(number, { opcode: WrOpcode.SEND_WITH_IMM, imm_data });
+  awaitFile(file);
 }
 
 const WAYS_TO_WAIT = [
