@@ -8,6 +8,7 @@ const FOR_TESTS = [
   'base/native.js',
   'links/channel.js',
   'links/channel-server.js',
+  'links/shm/announcer.js',
   'links/shm/layout.js',
   'engines/loopback/neighbours.js',
   'links/format/headers.js',

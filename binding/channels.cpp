@@ -5,6 +5,7 @@
 #include "binding/areas.h"
 #include "binding/descriptors.h"
 #include "native/shm/channel.h"
+#include "native/shm/peer_user.h"
 
 namespace soft_rdma {
 namespace {
@@ -52,8 +53,16 @@ void exportChannels(Napi::Object exports) {
   exportFunction(exports, "channelConnect", [](const Napi::CallbackInfo& info) {
     return adopted(info.Env(), channel::connect(stringArgument(info, 0)));
   });
-  exportFunction(exports, "channelPeerUid", [](const Napi::CallbackInfo& info) {
-    return Napi::Number::New(info.Env(), static_cast<double>(channel::peerUid(descriptorArgument(info, 0))));
+  exportFunction(exports, "channelPeerIsUs", [user = PeerUser()](const Napi::CallbackInfo& info) {
+    return Napi::Boolean::New(info.Env(), user.isUs(descriptorArgument(info, 0)));
+  });
+  exportFunction(exports, "channelHasUnread", [](const Napi::CallbackInfo& info) {
+    return Napi::Boolean::New(info.Env(), channel::hasUnread(descriptorArgument(info, 0)));
+  });
+  exportFunction(exports, "channelShutDown",
+                 [](const Napi::CallbackInfo& info) { channel::shutDown(descriptorArgument(info, 0)); });
+  exportFunction(exports, "descriptorLimit", [](const Napi::CallbackInfo& info) {
+    return Napi::Value::From(info.Env(), channel::descriptorLimit());
   });
   exportFunction(exports, "channelHungUp", [](const Napi::CallbackInfo& info) {
     return Napi::Boolean::New(info.Env(), channel::hungUp(descriptorArgument(info, 0)));

@@ -39,25 +39,32 @@ void* hold(napi_env env, Held held) {
   return reinterpret_cast<void*>(ledger().lastTicket);
 }
 
-void letGo(napi_env env, void* /*data*/, void* ticket) {
+void finalize(napi_env env, void* /*data*/, void* ticket) { releaseOwner(env, ticket); }
+
+}  // namespace
+
+void releaseOwner(napi_env env, void* ticket) {
   std::unique_lock lock(ledger().mutex);
   const auto entry = ledger().held.extract(reinterpret_cast<uintptr_t>(ticket));
   lock.unlock();
   if (entry) weigh(env, -entry.mapped().extraWeight);
 }
 
-}  // namespace
+TicketedBuffer ticketedBuffer(Napi::Env env, std::shared_ptr<void> owner, void* data, size_t bytes,
+                              int64_t extraWeight) {
+  void* ticket = hold(env, {.owner = std::move(owner), .extraWeight = extraWeight});
+  napi_value buffer = nullptr;
+  if (napi_create_external_arraybuffer(env, data, bytes, finalize, ticket, &buffer) != napi_ok) {
+    const Napi::Error error = Napi::Error::New(env);
+    releaseOwner(env, ticket);
+    throw Napi::Error(error);
+  }
+  return {.buffer = {env, buffer}, .ticket = ticket};
+}
 
 Napi::ArrayBuffer externalBuffer(Napi::Env env, std::shared_ptr<void> owner, void* data, size_t bytes,
                                  int64_t extraWeight) {
-  void* ticket = hold(env, {.owner = std::move(owner), .extraWeight = extraWeight});
-  napi_value buffer = nullptr;
-  if (napi_create_external_arraybuffer(env, data, bytes, letGo, ticket, &buffer) != napi_ok) {
-    const Napi::Error error = Napi::Error::New(env);
-    letGo(env, data, ticket);
-    throw Napi::Error(error);
-  }
-  return {env, buffer};
+  return ticketedBuffer(env, std::move(owner), data, bytes, extraWeight).buffer;
 }
 
 }  // namespace soft_rdma

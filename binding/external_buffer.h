@@ -14,4 +14,14 @@ namespace soft_rdma {
 Napi::ArrayBuffer externalBuffer(Napi::Env env, std::shared_ptr<void> owner, void* data, size_t bytes,
                                  int64_t extraWeight = 0);
 
+struct TicketedBuffer {
+  Napi::ArrayBuffer buffer;
+  void* ticket;
+};
+
+// The same, with a ticket by which a caller who knows that nothing can reach the bytes drops the owner early.
+TicketedBuffer ticketedBuffer(Napi::Env env, std::shared_ptr<void> owner, void* data, size_t bytes,
+                              int64_t extraWeight = 0);
+void releaseOwner(napi_env env, void* ticket);
+
 }  // namespace soft_rdma

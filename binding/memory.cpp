@@ -6,6 +6,8 @@
 #include "binding/areas.h"
 #include "binding/arguments.h"
 #include "binding/external_buffer.h"
+#include "binding/freed_segments.h"
+#include "binding/fresh_buffers.h"
 #include "binding/instance.h"
 #include "native/copy/slots.h"
 #include "native/shm/barrier.h"
@@ -49,9 +51,25 @@ uint32_t slotArgument(const Napi::CallbackInfo& info, size_t index, const Slots&
 Napi::Value alloc(const Napi::CallbackInfo& info) {
   const size_t bytes = sizeArgument(info, 0);
   const bool alone = booleanArgument(info, 1);
-  const auto allocation = Allocation::make(bytes, alone);
+  const auto allocation = Allocation::make(bytes, alone ? Placement::kAlone : Placement::kOnce);
   if (!allocation) return Napi::Number::New(info.Env(), -errno);
   return externalBuffer(info.Env(), allocation, allocation->base(), bytes, alone ? kDescriptorWeight : 0);
+}
+
+Napi::Value allocFresh(const Napi::CallbackInfo& info, FreshBuffers& fresh) {
+  const size_t bytes = sizeArgument(info, 0);
+  const size_t weight = sizeArgument(info, 1);
+  const auto allocation = Allocation::make(bytes, Placement::kReusable);
+  if (!allocation) return Napi::Number::New(info.Env(), -errno);
+  const auto made = ticketedBuffer(info.Env(), allocation, allocation->base(), bytes);
+  fresh.hold(made, weight);
+  return made.buffer;
+}
+
+Napi::Value takeFreedSegments(Napi::Env env, FreedSegments& freed) {
+  auto ids = Napi::Array::New(env);
+  for (const uint64_t id : freed.take()) ids.Set(ids.Length(), id);
+  return ids;
 }
 
 void discard(const Napi::CallbackInfo& info) {
@@ -138,6 +156,7 @@ Napi::Value viewSegment(const Napi::CallbackInfo& info, const Slots& slots) {
     throw Napi::RangeError::New(info.Env(), "the range is not inside an imported segment");
   }
   if (bytes == 0) return Napi::ArrayBuffer::New(info.Env(), 0);
+  if (lasting) slot.mapping->noteLastingView();
   return externalBuffer(info.Env(), lasting ? slot.owner : slot.mapping, slot.bytes.data() + offset, bytes);
 }
 
@@ -146,6 +165,20 @@ Napi::Value viewSegment(const Napi::CallbackInfo& info, const Slots& slots) {
 void exportMemory(Napi::Object exports, Slots& slots) {
   using Info = const Napi::CallbackInfo&;
   exportFunction(exports, "alloc", [](Info info) { return alloc(info); });
+  auto& fresh = Instance::of(exports.Env()).make<FreshBuffers>();
+  exportFunction(exports, "allocFresh", [&fresh](Info info) { return allocFresh(info, fresh); });
+  exportFunction(exports, "releaseFresh", [&fresh](Info /*info*/) { fresh.release(); });
+  exportFunction(exports, "collectFresh", [&fresh](Info info) {
+    return Napi::Value::From(info.Env(),
+                             fresh.collect(info.Env(), static_cast<int64_t>(sizeArgument(info, 0))));
+  });
+  const auto freed = std::make_shared<FreedSegments>();
+  exportFunction(exports, "onSegmentsFreed", [freed](Info info) {
+    if (!info[0].IsFunction()) throw Napi::TypeError::New(info.Env(), "argument 0 must be a function");
+    freed->listen(info[0].As<Napi::Function>());
+  });
+  exportFunction(exports, "takeFreedSegments",
+                 [freed](Info info) { return takeFreedSegments(info.Env(), *freed); });
   exportFunction(exports, "discard", [](Info info) { discard(info); });
   const auto returns = std::make_shared<Returns::element_type>();
   exportFunction(exports, "lend", [returns](Info info) { return lend(info, returns); });
@@ -158,9 +191,6 @@ void exportMemory(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "openSegment", [](Info info) {
     const int fd = openSegment(sizeArgument(info, 0));
     return Napi::Value::From(info.Env(), Instance::of(info.Env()).descriptors.adopt(fd));
-  });
-  exportFunction(exports, "segmentLives", [](Info info) {
-    return Napi::Value::From(info.Env(), segmentLives(sizeArgument(info, 0)));
   });
   exportFunction(exports, "importSegment", [&slots](Info info) { return importSlot(info, slots); });
   exportFunction(exports, "viewSegment", [&slots](Info info) { return viewSegment(info, slots); });

@@ -18,8 +18,19 @@ export interface Pinned {
 }
 
 interface NativeMemory {
-  /** Zeroed, 64-byte aligned memory in a sealed memfd: an arena, or with `alone` a segment of its own. */
+  /**
+   * Zeroed, 64-byte aligned memory in a sealed memfd, which peers may look at without a key: a place in an arena
+   * that is never used again, or with `alone` a segment of its own, which peers can read after it is freed.
+   */
   alloc(bytes: number, alone: boolean): ArrayBuffer | NegativeErrno;
+  /** The same for memory that peers reach only under keys, whose place is reused. Held until `releaseFresh`. */
+  allocFresh(bytes: number, weight: number): ArrayBuffer | NegativeErrno;
+  releaseFresh(): void;
+  /**
+   * Has V8 collect, by reporting `pressure` bytes for a moment, and frees the fresh buffers that nothing else
+   * holds. Returns the weight of the rest.
+   */
+  collectFresh(pressure: number): number;
   /** Gives back the pages (and descriptor) of an allocation now. Stale views stay safe to touch. */
   discard(allocation: ArrayBuffer): void;
   /** A second ArrayBuffer over `alloc` memory. Once nothing can reach it, `takeReturned` gives `ticket`. */
@@ -37,10 +48,12 @@ interface NativeMemory {
   pageOffset(bytes: Uint8Array): number;
   /** A new descriptor for a live segment of this process, or -ENOENT once the segment is freed. */
   openSegment(segment: number): number;
-  segmentLives(segment: number): boolean;
+  /** Sets, once, what the event loop calls when `takeFreedSegments` has something. Keeps nothing alive. */
+  onSegmentsFreed(callback: () => void): void;
+  takeFreedSegments(): number[];
   /** Maps a peer's sealed segment, and closes `fd` whatever the outcome. */
   importSegment(fd: number): { slot: number; bytes: number } | NegativeErrno;
-  /** Part of an imported segment. A `lasting` view keeps the segment shared beyond `unpin`. */
+  /** Part of an imported segment. A `lasting` view outlives `unpin`, and ends the reuse of places there. */
   viewSegment(slot: number, offset: number, length: number, lasting: boolean): ArrayBuffer | NegativeErrno;
   /** Signs this process up for `barrier`. False where the kernel refuses. */
   enableBarrier(): boolean;
@@ -124,8 +137,14 @@ interface NativeChannels {
   channelAccept(listener: number): number;
   channelConnect(name: string): number;
   channelPair(): [number, number] | NegativeErrno;
-  /** The effective user id at the other end. */
-  channelPeerUid(fd: number): number;
+  /** Whether the other end has our effective user. False where a user namespace leaves no way to tell. */
+  channelPeerIsUs(fd: number): boolean;
+  /** Whether anything that we sent still waits at the other end. */
+  channelHasUnread(fd: number): boolean;
+  /** The other end reads end of file, as after a close. */
+  channelShutDown(fd: number): void;
+  /** RLIMIT_NOFILE. */
+  descriptorLimit(): number;
   /** Sends one message, and with it a copy of `attachedFd` unless that is -1. */
   channelSend(fd: number, message: Uint8Array, attachedFd: number): number;
   /** The length of one message, 0 at end of file. `attachedFd[0]` gets the descriptor it carried, or -1. */

@@ -2,6 +2,7 @@ import { constants } from 'node:os';
 import { descriptorOrThrow, orThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
 import { reactor, type Audience } from '../runtime/reactor.js';
+import { descriptorsInFlight } from './descriptors-in-flight.js';
 
 export const WOULD_BLOCK = -constants.errno.EAGAIN;
 const TOO_LONG = -constants.errno.EMSGSIZE;
@@ -20,7 +21,11 @@ export class Channel {
   onEnd: () => void = () => {};
   closed = false;
 
-  constructor(readonly fd: number) {
+  constructor(
+    readonly fd: number,
+    /** The name that we connected to. */
+    private readonly name?: string,
+  ) {
     try {
       this.readBy('loop');
     } catch (error) {
@@ -31,7 +36,8 @@ export class Channel {
 
   /** A name that starts with NUL is abstract. */
   static connect(name: string): Channel {
-    return new Channel(descriptorOrThrow(native.channelConnect(name), `connect to ${JSON.stringify(name)}`));
+    const fd = descriptorsInFlight.isClogged(name) ? WOULD_BLOCK : native.channelConnect(name);
+    return new Channel(descriptorOrThrow(fd, `connect to ${JSON.stringify(name)}`), name);
   }
 
   static pair(): [Channel, Channel] {
@@ -48,11 +54,16 @@ export class Channel {
   }
 
   get peerIsUs(): boolean {
-    return native.channelPeerUid(this.fd) === process.geteuid?.();
+    return native.channelPeerIsUs(this.fd);
   }
 
   get hungUp(): boolean {
     return this.closed || native.channelHungUp(this.fd);
+  }
+
+  /** False while the other end has as many descriptors to read as it may hold up. */
+  get takesDescriptor(): boolean {
+    return this.closed || descriptorsInFlight.hasRoom(this.fd);
   }
 
   readBy(audience: Audience): void {
@@ -63,7 +74,9 @@ export class Channel {
   send(bytes: Uint8Array, attached?: Channel | number): number {
     if (this.closed) return -constants.errno.EPIPE;
     const fd = attached instanceof Channel ? attached.fd : (attached ?? -1);
-    return Math.min(0, native.channelSend(this.fd, bytes, fd));
+    const result = Math.min(0, native.channelSend(this.fd, bytes, fd));
+    if (result === 0 && fd >= 0) descriptorsInFlight.add(this.fd);
+    return result;
   }
 
   read(): void {
@@ -81,8 +94,9 @@ export class Channel {
   }
 
   close(): void {
-    if (!this.closed) reactor.close(this.fd);
+    if (this.closed) return;
     this.closed = true;
+    descriptorsInFlight.close(this.fd, this.name);
   }
 }
 

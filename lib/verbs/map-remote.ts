@@ -10,6 +10,7 @@ import { address, word } from './arguments.js';
 import type { RemoteMemory } from './work-requests.js';
 
 const RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Right.VALID;
+const NOT_SHARED = 'only live alloc memory of a peer on this host can be mapped';
 
 function findSharedRegion(qp: QueuePair, key: number): Grant | undefined {
   if (qp.engine instanceof DirectEngine) return qp.engine.findRegion(key);
@@ -25,7 +26,7 @@ export function mapRemote(qp: QueuePair, { addr, length, rkey }: RemoteMemory): 
   range.length = address('length', length);
   range.key = word('rkey', rkey);
   const grant = findSharedRegion(qp, range.key);
-  if (grant === undefined) throw invalid('only live alloc memory of a peer on this host can be mapped');
+  if (grant === undefined) throw invalid(NOT_SHARED);
   if (!grant.permits(range, grant.pd, RIGHTS)) {
     const lacks = (grant.rights & RIGHTS) !== RIGHTS;
     throw invalid(
@@ -38,5 +39,8 @@ export function mapRemote(qp: QueuePair, { addr, length, rkey }: RemoteMemory): 
   const offset = range.addr - grant.start + grant.offset;
   if (!(qp.engine instanceof DirectEngine))
     return Buffer.from(bytes.buffer, bytes.byteOffset + offset, range.length);
-  return Buffer.from(orThrow(native.viewSegment(slot, offset, range.length, true), "map the peer's memory"));
+  const view = orThrow(native.viewSegment(slot, offset, range.length, true), "map the peer's memory");
+  // The owner reuses the place unless it has seen our view, which it will if the key still holds now.
+  if (findSharedRegion(qp, range.key) === undefined) throw invalid(NOT_SHARED);
+  return Buffer.from(view);
 }

@@ -1,6 +1,9 @@
 #include "native/shm/channel.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -81,13 +84,6 @@ int pair(std::array<int, 2>& ends) {
   return 0;
 }
 
-int64_t peerUid(int fd) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0) return -errno;
-  return peer.uid;
-}
-
 int send(int fd, std::span<const uint8_t> message, int attachedFd) {
   if (message.empty()) return -EINVAL;
   Message outgoing(const_cast<uint8_t*>(message.data()), message.size());
@@ -126,6 +122,20 @@ int receive(int fd, std::span<uint8_t> into, int& attachedFd) {
 bool hungUp(int fd) {
   pollfd request{fd, POLLRDHUP, 0};
   return systemCall([&] { return poll(&request, 1, 0); }) > 0;
+}
+
+bool hasUnread(int fd) {
+  int bytes = 0;
+  // While the kernel frees the last message, it counts one byte for it.
+  return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 1;
+}
+
+void shutDown(int fd) { shutdown(fd, SHUT_RDWR); }
+
+uint64_t descriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace soft_rdma::channel

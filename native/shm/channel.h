@@ -13,7 +13,6 @@ int listen(std::string_view name);
 int accept(int listener);
 int connect(std::string_view name);
 int pair(std::array<int, 2>& ends);
-int64_t peerUid(int fd);
 
 // Sends one message and, unless it is -1, a copy of `attachedFd`. An empty one would read as end of file:
 // -EINVAL.
@@ -25,5 +24,11 @@ int send(int fd, std::span<const uint8_t> message, int attachedFd);
 int receive(int fd, std::span<uint8_t> into, int& attachedFd);
 
 bool hungUp(int fd);
+// Whether anything that we sent still waits at the other end.
+bool hasUnread(int fd);
+// The other end reads end of file, as after a close.
+void shutDown(int fd);
+// RLIMIT_NOFILE, which also bounds the descriptors that all of a user's processes have waiting in sockets.
+uint64_t descriptorLimit();
 
 }  // namespace soft_rdma::channel

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "native/shm/address_index.h"
 
@@ -28,18 +29,22 @@ Mapping::Mapping(uint8_t* base, size_t bytes, uint64_t identity)
 
 Mapping::~Mapping() {
   AddressIndex<Mapping>::shared().remove(*this);
-  munmap(base_, bytes_);
+  munmap(base_, bytes_ + pageBytes());
 }
 
 std::shared_ptr<Mapping> Mapping::ofFile(int fd) {
   struct stat status {};
   if (fstat(fd, &status) != 0) return nullptr;
   const auto bytes = static_cast<size_t>(status.st_size);
+  if (bytes <= pageBytes() || bytes % pageBytes() != 0) {
+    errno = EINVAL;
+    return nullptr;
+  }
   // Above every real address. Two files that collide here only cost a needless fence.
   const uint64_t identity = (uint64_t{1} << 62) | ((status.st_ino & 0xfffff) << 40);
   void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (base == MAP_FAILED) return nullptr;
-  std::shared_ptr<Mapping> mapping(new Mapping(static_cast<uint8_t*>(base), bytes, identity));
+  std::shared_ptr<Mapping> mapping(new Mapping(static_cast<uint8_t*>(base), bytes - pageBytes(), identity));
   AddressIndex<Mapping>::shared().add(mapping);
   return mapping;
 }
@@ -50,14 +55,29 @@ std::shared_ptr<Mapping> Mapping::containing(const uint8_t* address) {
 
 void Mapping::release() {
   // Mapped elsewhere and then moved, because a MAP_FIXED that runs out of memory can leave a hole behind.
+  const size_t whole = bytes_ + pageBytes();
   void* zeros =
-      mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      mmap(nullptr, whole, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (zeros == MAP_FAILED) return;
-  if (mremap(zeros, bytes_, bytes_, MREMAP_MAYMOVE | MREMAP_FIXED, base_) == MAP_FAILED)
-    munmap(zeros, bytes_);
+  if (mremap(zeros, whole, whole, MREMAP_MAYMOVE | MREMAP_FIXED, base_) == MAP_FAILED) munmap(zeros, whole);
+}
+
+void Mapping::noteLastingView() {
+  trailer().viewed.store(1);
+  __sync_synchronize();
+}
+
+bool Mapping::hasLastingView() const {
+  __sync_synchronize();
+  return trailer().viewed.load() != 0;
 }
 
 void Mapping::prefault(const uint8_t* address, size_t bytes) {
+  const uint32_t frees = trailer().frees.load(std::memory_order_relaxed);
+  if (frees != freesSeen_.load(std::memory_order_relaxed)) {
+    freesSeen_.store(frees, std::memory_order_relaxed);
+    for (auto& word : prefaulted_) word.store(0, std::memory_order_relaxed);
+  }
   // A bit stands for the first byte of its chunk, so that no page outside the range is ever committed.
   const auto offset = static_cast<size_t>(address - base_);
   const size_t end = roundUp(offset + bytes, kPrefaultBytes) / kPrefaultBytes;

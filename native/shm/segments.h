@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "native/shm/mapping.h"
@@ -12,11 +13,22 @@ namespace soft_rdma {
 
 struct Segment;
 
-// Zeroed bytes in a segment. Their place there is never given out again, so a peer's stale write is harmless.
+enum class Placement : uint8_t {
+  // In a segment of its own, which a peer can still read after it is freed here.
+  kAlone,
+  // At a place that is never given out again, for what a peer looks at without a key.
+  kOnce,
+  // For memory that peers reach only under keys. A key is revoked before its memory is unpinned, so no stale
+  // write can come. Where that does not hold (a lasting view, a thread that has ended), the place is used
+  // once.
+  kReusable,
+};
+
+// Zeroed bytes in a segment. Small ones share the arenas of the thread that made them.
 class Allocation {
  public:
   // Null, with errno set, on failure.
-  static std::shared_ptr<Allocation> make(size_t bytes, bool alone);
+  static std::shared_ptr<Allocation> make(size_t bytes, Placement placement);
   static std::shared_ptr<Allocation> containing(const uint8_t* address);
 
   Allocation(const Allocation&) = delete;
@@ -36,18 +48,22 @@ class Allocation {
   [[nodiscard]] uint64_t segmentId() const;
 
  private:
-  Allocation(std::shared_ptr<Segment> segment, size_t offset, size_t bytes);
+  Allocation(std::shared_ptr<Segment> segment, size_t offset, size_t bytes, Placement placement);
+  bool punch();
+  void leave();
 
   std::shared_ptr<Segment> segment_;
   size_t offset_;
   size_t bytes_;
+  Placement placement_;
   bool discarded_ = false;
   bool kept_ = false;
 };
 
 // A new descriptor, or a negative errno.
 int openSegment(uint64_t id);
-bool segmentLives(uint64_t id);
+// Tells of each of this thread's segments as it is freed. The listener must not call back into this file.
+void onSegmentFreed(std::function<void(uint64_t id)> listener);
 // Maps a peer's segment and leaves `fd` open. Null, with errno set, on failure.
 std::shared_ptr<Mapping> importSegment(int fd);
 

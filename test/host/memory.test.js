@@ -1,7 +1,7 @@
 import { SendFlags, WrOpcode } from 'soft-rdma';
 import { expect, test } from 'vitest';
 import { testPeer, testSide } from './fixtures.js';
-import { resume, segmentsOf, stop } from './inspect.js';
+import { resume, stop } from './inspect.js';
 import { connectSides, ulimit } from './peer.js';
 import { writeAndReadBack } from './routines.js';
 import { scaled } from './scale.js';
@@ -33,18 +33,3 @@ test.each([scaled(10_000, 100_000)])(
     for (const remote of remotes) expect(await owner.text(remote, 0, 5)).toBe('hello');
   },
 );
-
-test('a peer lets go of a large allocation that its owner has freed, when the owner next shares one', async () => {
-  const [first, second] = [21 * 2 ** 20, 22 * 2 ** 20];
-  const [side, owner] = [testSide(), testPeer('process')];
-  const [ours] = await connectSides(side, owner);
-  const remote = await owner.addRegion(first);
-  expect(await writeAndReadBack(side, ours, remote, 21)).toBe(1);
-  expect(segmentsOf(process)).toContain(first);
-  await owner.closeRegion(remote);
-  await owner.collectGarbage();
-  expect(segmentsOf(owner)).not.toContain(first);
-  expect(await writeAndReadBack(side, ours, await owner.addRegion(second), 22)).toBe(1);
-  expect(segmentsOf(process)).not.toContain(first);
-  expect(side.counters()).toMatchObject({ loopback_messages: 4, port_xmit_packets: 0 });
-});

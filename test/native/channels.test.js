@@ -34,7 +34,7 @@ test.each([
     ['three', -1],
     [failed.EAGAIN, -1],
   ]);
-  expect(native.channelPeerUid(server)).toBe(process.geteuid());
+  expect(native.channelPeerIsUs(server)).toBe(true);
   for (const fd of [listener, client, server]) expect(closesOnExec(fd)).toBe(true);
 });
 

@@ -35,6 +35,12 @@ function statOf(segment) {
   return stat;
 }
 
+function lives(segment) {
+  const fd = native.openSegment(segment);
+  if (fd >= 0) native.close(fd);
+  return fd >= 0;
+}
+
 const residentBytes = (segment) => statOf(segment).blocks * 512;
 const isMapped = (inode) =>
   new RegExp(` ${inode} +/memfd:soft-rdma`).test(readFileSync('/proc/self/maps', 'utf8'));
@@ -98,7 +104,7 @@ describe('collection', () => {
     const { ino } = statOf(segment);
     expect(isMapped(ino)).toBe(true);
     await collect();
-    expect(native.segmentLives(segment)).toBe(false);
+    expect(lives(segment)).toBe(false);
     expect(native.openSegment(segment)).toBe(-ENOENT);
     expect(isMapped(ino)).toBe(false);
   });
@@ -143,7 +149,7 @@ describe('collection', () => {
     expect(ring()).toBe(0);
     expect(copy.bytes.every((byte) => byte === 5)).toBe(true);
     native.unpin(slot);
-    expect(native.segmentLives(segment)).toBe(false);
+    expect(lives(segment)).toBe(false);
   });
 });
 
@@ -153,7 +159,7 @@ describe('discard', () => {
     const { ino } = statOf(segment);
     native.discard(bytes.fill(1).buffer);
     native.discard(bytes.buffer);
-    expect([native.segmentLives(segment), isMapped(ino), bytes[0]]).toEqual([false, false, 0]);
+    expect([lives(segment), isMapped(ino), bytes[0]]).toEqual([false, false, 0]);
     queue(COPY, [[slot, 0, MiB / 2]], [[slot, MiB / 2, MiB / 2]], MiB / 2);
     expect(ring()).toBe(0);
     expect(pinned(bytes.fill(2)).segment).toBe(0);
@@ -218,9 +224,12 @@ describe('import', () => {
     const source = allocated(MiB);
     const { segment } = allocated(8 * MiB, true);
     const { slot } = native.importSegment(native.openSegment(segment));
+    queue(COPY, [[source.slot, 0, 64 * KiB]], [[slot, 0, 64 * KiB]], 64 * KiB);
+    expect(ring()).toBe(0);
+    const before = residentBytes(segment);
     queue(COPY, [[source.slot, 0, 192 * KiB]], [[slot, MiB, 192 * KiB]], 192 * KiB);
     expect(ring()).toBe(0);
-    expect(residentBytes(segment)).toBe(192 * KiB);
+    expect(residentBytes(segment) - before).toBe(192 * KiB);
   });
 });
 
@@ -270,7 +279,7 @@ describe('Workers', () => {
       return segments;
     });
     const segments = (await Promise.all(lifetimes)).flat();
-    expect(segments.filter((segment) => native.segmentLives(segment))).toEqual([]);
+    expect(segments.filter((segment) => lives(segment))).toEqual([]);
     expect(openDescriptors()).toBeLessThanOrEqual(before);
   });
 });

@@ -57,7 +57,7 @@ struct Place {
 
 void useArenas(std::span<Place> places, Random& random) {
   const size_t bytes = 1 + (random() % (random() % 16 == 0 ? 16 << 20 : 9000));
-  auto allocation = Allocation::make(bytes, random() % 16 == 0);
+  auto allocation = Allocation::make(bytes, random() % 16 == 0 ? Placement::kAlone : Placement::kReusable);
   assert(allocation && allocation->base()[0] == 0 && allocation->base()[bytes - 1] == 0);
   allocation->base()[0] = allocation->base()[bytes - 1] = 1;
   {
@@ -79,7 +79,7 @@ void useArenas(std::span<Place> places, Random& random) {
     assert(importSegment(fd));
     close(fd);
   } else {
-    assert(!segmentLives(id));
+    assert(fd == -ENOENT);
   }
   if (random() % 2 == 0) allocation->discard();
 }
