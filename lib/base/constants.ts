@@ -14,6 +14,8 @@ export enum Access {
   MW_BIND = 16,
   /** Its first byte has address 0. */
   ZERO_BASED = 32,
+  /** Lets writes land out of order. They never do, so like the other optional bits (20 to 29) it has no effect. */
+  RELAXED_ORDERING = 1 << 20,
 }
 
 /** Reliable connected, unreliable connected, or unreliable datagram. */
@@ -98,6 +100,8 @@ export enum WrOpcode {
   BIND_MW = 8,
   /** A send that also invalidates one of the peer's keys. */
   SEND_WITH_INV = 9,
+  /** Writes 8 bytes to an aligned 64-bit word of the peer's, all at once. */
+  ATOMIC_WRITE = 15,
   /** Gives memory to a region from `alloc_mr`. */
   REG_MR = 32,
 }
@@ -178,6 +182,8 @@ export enum WcOpcode {
   BIND_MW = 5,
   /** A local invalidation. */
   LOCAL_INV = 6,
+  /** An atomic write. */
+  ATOMIC_WRITE = 9,
   /** A fast registration. */
   REG_MR = 32,
   /** A receive that a send has filled. */

@@ -61,7 +61,7 @@ interface NativeMemory {
   barrier(): void;
 }
 
-interface CopyStatistics {
+export interface CopyStatistics {
   cachedBytes: number;
   cachelessBytes: number;
   /** The distinct target pages of recent copies. Only the adaptive mode keeps this estimate. */

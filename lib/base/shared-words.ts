@@ -1,5 +1,5 @@
 // x86 keeps loads and stores in order by itself, and there a plain access costs a twentieth of an atomic one.
-const ORDERED_BY_HARDWARE = process.arch === 'x64';
+export const ORDERED_BY_HARDWARE = process.arch === 'x64';
 
 /** Reads a word that another thread published; what it wrote before is then visible. */
 export const loadAcquire: (words: Int32Array, index: number) => number = ORDERED_BY_HARDWARE

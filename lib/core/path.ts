@@ -1,5 +1,6 @@
 import type { Route } from '../base/constants.js';
 import type { Gid } from '../base/gid.js';
+import type { Memory } from './memory/memory.js';
 
 /** Waits for room on a link. */
 export interface Sender {
@@ -19,9 +20,9 @@ export interface Link {
   readonly lossless: boolean;
   /** How many bytes of packets can wait for us, and so presumably for the peer. */
   readonly bufferBytes: number;
-  /** The outgoing buffer, for headers and for copy commands. */
+  /** The outgoing buffer, for headers and for payloads. */
   readonly view: DataView;
-  readonly slot: number;
+  readonly memory: Memory;
   readonly closed: boolean;
   /** Packets have been sent that the system has yet to take. `waitForRoom` tells when it has. */
   readonly holdsPackets: boolean;
@@ -29,10 +30,10 @@ export interface Link {
   readonly batches: number;
   /** How often the owner has run out of things to do. */
   readonly idlePeriod: number;
-  /** May flush, so it comes before a packet's copy command is begun. */
+  /** May send the batch so far. */
   hasRoom(bytes: number): boolean;
   /** Adds a packet to the batch and returns its offset in the buffer. */
-  add(path: Path, bytes: number, resend: boolean): number;
+  add(path: Path, bytes: number, resend: boolean, headerBytes: number): number;
   /** Tells a queue pair at the other end why the NAK that follows refuses it, if the link can carry that. */
   explainRefusal?(qpn: number, reason: string): void;
   /** Asked when there is no room: whether the one peer of this link has read nothing for a good while. */

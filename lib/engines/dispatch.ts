@@ -2,18 +2,20 @@ import { EventType, MigState, QpType } from '../base/constants.js';
 import type { Context } from '../core/context.js';
 import type { DropCause } from '../core/counters.js';
 import { Datagram, deliverDatagram } from '../core/rules/datagram.js';
-import { MAX_MTU_BYTES } from '../base/limits.js';
+import { GRH_BYTES, MAX_MTU_BYTES } from '../base/limits.js';
 import type { QueuePair } from '../core/queues/queue-pair.js';
 import { dropCause, pkeysMatch } from '../core/rules/responder.js';
 import type { Arrival, Deliver } from '../links/format/arrival.js';
 import { ICRC_BYTES } from '../links/format/opcodes.js';
 import { PacketEngine } from './packet/packet-engine.js';
+import { CopyFault, CopyOp } from '../core/memory/copy-queue.js';
+import type { Range } from '../core/memory/range.js';
 
 class PacketDatagram extends Datagram {
   private arrival: Arrival | undefined = undefined;
 
-  appendPayload(): void {
-    this.arrival?.appendPayload();
+  copyPayload(to: Range): CopyFault {
+    return this.arrival?.copyPayload(CopyOp.PLAIN, to, GRH_BYTES) ?? CopyFault.NONE;
   }
 
   deliver(context: Context, arrival: Arrival): void {

@@ -3,6 +3,7 @@ import type { Context } from '../core/context.js';
 import { copies } from '../core/memory/copy-queue.js';
 import type { Acknowledger, Link, Path, Sender } from '../core/path.js';
 import type { Deliver } from './format/arrival.js';
+import type { Memory } from '../core/memory/memory.js';
 
 /** What all links do alike: one ACK for each queue pair and receive batch, and senders that wait their turn. */
 export abstract class BatchingLink implements Link {
@@ -11,7 +12,7 @@ export abstract class BatchingLink implements Link {
   abstract readonly lossless: boolean;
   abstract readonly bufferBytes: number;
   abstract readonly view: DataView;
-  abstract readonly slot: number;
+  abstract readonly memory: Memory;
   closed = false;
   batches = 0;
   idlePeriod = 0;
@@ -27,7 +28,7 @@ export abstract class BatchingLink implements Link {
   ) {}
 
   abstract hasRoom(bytes: number): boolean;
-  abstract add(path: Path, bytes: number, resend: boolean): number;
+  abstract add(path: Path, bytes: number, resend: boolean, headerBytes: number): number;
   /** Sends the packets added so far, whose payloads are in place. */
   protected abstract transmit(): void;
   /** Arranges for `resumeWaiting` to be called. */

@@ -94,7 +94,7 @@ class Inlet implements NetworkSource {
       throw error;
     }
     this.memory = Memory.own(socket.receiveBytes);
-    this.arrival = new Arrival(link, new DataView(socket.receiveBytes), this.memory.slot);
+    this.arrival = new Arrival(link, new DataView(socket.receiveBytes), this.memory);
     this.arrival.envelope.destination = destination;
     this.arrival.envelope.destinationPort = socket.port;
     reactor.addNetworkSource(this);
@@ -134,13 +134,12 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   readonly mtuBytes: number;
   readonly bufferBytes: number;
   readonly view: DataView;
-  readonly slot: number;
   readonly port: number;
   onPortClosed: NetworkLink['onPortClosed'] = undefined;
   private readonly troubles = new Troubles();
   private readonly socket: UdpSocket;
   private readonly table: Int32Array;
-  private readonly memory: Memory;
+  readonly memory: Memory;
   private readonly inlet: Inlet;
   private readonly groups = new Map<string, Inlet>();
   private readonly retry: Timer;
@@ -168,7 +167,6 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     this.view = new DataView(socket.sendBytes);
     this.table = new Int32Array(socket.sendTable);
     this.memory = Memory.own(socket.sendBytes);
-    this.slot = this.memory.slot;
     this.retry = reactor.timer(() => this.onIdle());
     if (!watchesExit) process.once('exit', flushAll);
     watchesExit = true;

@@ -66,8 +66,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
   readonly bufferBytes = 1 << 22;
   readonly port = ROCE_PORT;
   readonly view = new DataView(new ArrayBuffer(BUFFER_BYTES + MAX_PACKET_BYTES));
-  readonly slot: number;
-  private readonly memory = Memory.own(this.view.buffer).collectable();
+  readonly memory = Memory.own(this.view.buffer).collectable();
   private readonly arrival: Arrival;
   private readonly groups = new Set<string>();
   private readonly resumer: Timer;
@@ -82,8 +81,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     private readonly capture: Capture | undefined,
   ) {
     super(context, dispatcher(context));
-    this.slot = this.memory.slot;
-    this.arrival = new Arrival(this, this.view, this.slot);
+    this.arrival = new Arrival(this, this.view, this.memory);
     this.resumer = context.runtime.timer(() => {
       this.resumeWaiting();
       if (this.waiting.size > 0) this.awaitRoom();

@@ -7,6 +7,10 @@ import { parseSize } from '../base/sizes.js';
 /** What a caller has passed as a `T`. */
 export type Unchecked<T> = { readonly [Key in keyof T]?: unknown };
 
+const REQUIRED_ACCESS = 2 * Access.ZERO_BASED - 1;
+/** The bits that libibverbs lets a device ignore. */
+const OPTIONAL_ACCESS = 2 ** 30 - Access.RELAXED_ORDERING;
+
 // The global is a getter.
 const Signal = AbortSignal;
 
@@ -135,7 +139,7 @@ export function abortSignal(signal: unknown): AbortSignal | undefined {
 }
 
 export function accessFlags(name: string, value: unknown): number {
-  return flags(name, value, 2 * Access.ZERO_BASED - 1, 'Access bits');
+  return flags(name, value, REQUIRED_ACCESS | OPTIONAL_ACCESS, 'Access bits') & REQUIRED_ACCESS;
 }
 
 /** Where a region starts, if the caller has a say in it (MR-5). */

@@ -45,13 +45,8 @@ const ALWAYS_CAPABLE =
   DeviceCapFlags.MEM_MGT_EXTENSIONS |
   DeviceCapFlags.MEM_WINDOW_TYPE_2B;
 
-function destroyPolicy(policy: number): void {
-  copies.usePolicy(-1);
-  native.destroyPolicy(policy);
-}
-
 /** Simulated devices that were never closed. */
-const dropped = new FinalizationRegistry(destroyPolicy);
+const dropped = new FinalizationRegistry<number>((policy) => copies.destroyPolicy(policy));
 
 /** An RDMA device with one port. It emits `'event'` for each asynchronous event. */
 export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Disposable {
@@ -152,7 +147,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   counters(): Counters {
     this.catchUp();
     for (const link of this.port.host?.links() ?? []) link.countRnrNaks();
-    const { cachedBytes, cachelessBytes, workingSetBytes } = native.policyStatistics(this.context.copyPolicy);
+    const { cachedBytes, cachelessBytes, workingSetBytes } = copies.statistics(this.context.copyPolicy);
     const copying = {
       copy_cached_bytes: cachedBytes,
       copy_cacheless_bytes: cachelessBytes,
@@ -226,6 +221,6 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     removeNeighbour(this.context);
     this.port.close();
     dropped.unregister(this);
-    destroyPolicy(this.context.copyPolicy);
+    copies.destroyPolicy(this.context.copyPolicy);
   }
 }

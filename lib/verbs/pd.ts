@@ -19,6 +19,7 @@ import { readQpInit } from './qp-init.js';
 import { Qp } from './qp.js';
 import { Srq } from './srq.js';
 import type { Bytes } from './work-requests.js';
+import { splitAddress } from '../core/memory/range.js';
 
 /** MR-1, MR-5 */
 function readRegion(
@@ -66,11 +67,17 @@ export class Pd extends Resource {
     return this.#register(Memory.borrow(view), rights, start, buffer);
   }
 
-  /** @internal Registers memory that is no JavaScript buffer. Once this has returned, the region releases it. */
+  /**
+   * @internal Registers memory that is no JavaScript buffer, which the region then releases. Local requests name
+   * it by the low 53 bits of `iova`.
+   */
   registerMemory(memory: Memory, access: number, iova: number | bigint): Mr<undefined> {
-    const { rights, start } = readRegion(access, iova, memory.length);
+    const { addr, addrTop } = splitAddress(BigInt(iova));
+    const { rights, start } = readRegion(access, addr, memory.length);
     this.#admit('max_mr');
-    return this.#register(memory, rights, start, undefined);
+    const mr = this.#register(memory, rights, start, undefined);
+    mr.grant.startTop = addrTop;
+    return mr;
   }
 
   /** A region in the free state, for `REG_MR` work requests of up to `max_segments` pieces. */

@@ -136,6 +136,7 @@ export type SendWr =
   | (Does<WrOpcode.RDMA_READ> & Scatters & Remote)
   | (Does<WrOpcode.ATOMIC_FETCH_AND_ADD> & Atomic)
   | (Does<WrOpcode.ATOMIC_CMP_AND_SWP> & Swaps)
+  | (Does<WrOpcode.ATOMIC_WRITE> & Gathers & Remote)
   | (Does<WrOpcode.LOCAL_INV> & Request & Invalidates)
   | (Does<WrOpcode.BIND_MW> & Type2Bind)
   | (Does<WrOpcode.REG_MR> & FastRegistration);

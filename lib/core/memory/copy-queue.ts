@@ -1,4 +1,4 @@
-import { Row, type Burst } from '../queues/burst.js';
+import type { CopyStatistics } from '../../base/native-types.js';
 import { native } from '../../base/native.js';
 
 export const enum CopyOp {
@@ -9,10 +9,6 @@ export const enum CopyOp {
   STAGING,
   FETCH_ADD,
   COMPARE_SWAP,
-  /** The rows of a burst: sends, writes and reads. */
-  ROWS,
-  ORDERED_ROWS,
-  FETCH_ROWS,
 }
 
 /** The 64-bit operands of an atomic, as 32-bit halves. */
@@ -23,61 +19,108 @@ export interface AtomicOperands {
   swapHigh: number;
 }
 
-/** What a grant says of where its addresses lie. */
-interface Placed {
-  memory: { slot: number };
-  start: number;
-  offset: number;
+/** Which end of a copy could not be reached. Only fallible memory can fail. */
+export const enum CopyFault {
+  NONE,
+  SOURCE,
+  TARGET,
 }
 
 /** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
 const RING_AT = 768;
+const NO_POLICY = -1;
 
 const enum Header {
   USED,
   POLICY,
   REFUSED,
+  FAULT,
 }
 
 const words = new Int32Array(native.copyQueue);
 const offsets = new Float64Array(native.copyQueue);
 const { doorbell } = native;
 
-export const rows = new Int32Array(native.copyQueue, native.copyQueue.byteLength - (Row.MOST << 4));
-
 /**
- * Describes copies to the native core, which runs a whole batch at one doorbell. A command is `begin`, source
- * spans, `beginTargets`, target spans, `commit`; one that is never committed leaves no trace. No user code may run
- * between a key check and the `flush` that follows it.
+ * Describes copies to the native core, which runs a whole batch at one doorbell. Only `copy.ts` writes commands. No
+ * user code may run between a key check and the `flush` that follows it.
  */
 class CopyQueue {
+  /** Bytes that were copied without the native core, under the present policy. */
+  tinyBytes = 0;
+  private readonly tinyBytesOf = new Map<number, number>();
+  private policy = 0;
   private used = 1;
   private cursor = 1;
   private sources = 0;
+  private isFallible = false;
 
-  usePolicy(policy: number): void {
-    if (words[Header.POLICY] === policy) return;
-    this.flush();
-    words[Header.POLICY] = policy;
+  get isEmpty(): boolean {
+    return this.used === 1;
   }
 
+  usePolicy(policy: number): void {
+    if (this.policy !== policy) this.changePolicy(policy);
+  }
+
+  statistics(policy: number): CopyStatistics {
+    this.usePolicy(policy);
+    const counted = native.policyStatistics(policy);
+    return { ...counted, cachedBytes: counted.cachedBytes + this.tinyBytes };
+  }
+
+  destroyPolicy(policy: number): void {
+    this.usePolicy(NO_POLICY);
+    this.tinyBytesOf.delete(policy);
+    native.destroyPolicy(policy);
+  }
+
+  /** A command is `begin`, source spans, `beginTargets`, target spans and a commit. */
   begin(): void {
     if (this.used > RING_AT) this.flush();
     this.cursor = this.used + 1;
+    this.isFallible = false;
   }
 
-  span(slot: number, offset: number, length: number): void {
+  span(slot: number, offset: number, length: number, fallible: boolean): void {
     const cell = this.cursor++;
     offsets[(cell << 1) + 1] = offset;
     words[(cell << 2) + 1] = length | 0;
     words[cell << 2] = slot | 0;
+    if (fallible) this.isFallible = true;
   }
 
   beginTargets(): void {
     this.sources = this.cursor - this.used - 1;
   }
 
-  commit(op: CopyOp, bytes: number): void {
+  commit(op: CopyOp, bytes: number): CopyFault {
+    this.writeCommand(op, bytes);
+    return this.isFallible ? this.runFallible() : CopyFault.NONE;
+  }
+
+  commitAtomic(op: CopyOp, operands: AtomicOperands): CopyFault {
+    this.writeCommand(op, 8);
+    const at = this.used++ << 2;
+    words[at] = operands.compareAddLow;
+    words[at + 1] = operands.compareAddHigh;
+    words[at + 2] = operands.swapLow;
+    words[at + 3] = operands.swapHigh;
+    return this.isFallible ? this.runFallible() : CopyFault.NONE;
+  }
+
+  flush(): void {
+    if (this.used !== 1) this.ring();
+  }
+
+  private changePolicy(policy: number): void {
+    this.flush();
+    this.tinyBytesOf.set(this.policy, this.tinyBytes);
+    this.tinyBytes = this.tinyBytesOf.get(policy) ?? 0;
+    words[Header.POLICY] = this.policy = policy;
+  }
+
+  private writeCommand(op: CopyOp, bytes: number): void {
     const at = this.used << 2;
     words[at + 3] = bytes | 0;
     words[at + 2] = this.cursor - this.used - 1 - this.sources;
@@ -86,43 +129,12 @@ class CopyQueue {
     this.used = this.cursor;
   }
 
-  /** Forgets the target spans so far. */
-  dropTargets(): void {
-    this.cursor = this.used + 1 + this.sources;
-  }
-
-  commitAtomic(op: CopyOp, operands: AtomicOperands): void {
-    this.commit(op, 8);
-    const at = this.used++ << 2;
-    words[at] = operands.compareAddLow;
-    words[at + 1] = operands.compareAddHigh;
-    words[at + 2] = operands.swapLow;
-    words[at + 3] = operands.swapHigh;
-  }
-
-  /** Copies the first rows of a burst now, between the places that its two ranges have under these grants. */
-  runRows(policy: number, op: CopyOp, burst: Burst, count: number, ours: Placed, theirs: Placed): void {
-    const { local, remote } = burst;
-    this.flush();
-    words[Header.USED] = 5;
-    words[Header.POLICY] = policy;
-    words[4] = op | 0;
-    words[5] = words[6] = 1;
-    words[7] = count | 0;
-    words[8] = ours.memory.slot;
-    words[9] = local.length;
-    offsets[5] = local.addr - ours.start + ours.offset;
-    words[12] = theirs.memory.slot;
-    words[13] = remote.length;
-    offsets[7] = remote.addr - theirs.start + theirs.offset;
-    words[16 + Row.LOCAL] = burst.localOrigin;
-    words[16 + Row.REMOTE] = burst.remoteOrigin;
-    doorbell();
-    if (words[Header.REFUSED] !== 0) this.reportRefusal();
-  }
-
-  flush(): void {
-    if (this.used !== 1) this.ring();
+  /** It runs at once, so that no completion is made before its outcome is known. */
+  private runFallible(): CopyFault {
+    words[Header.FAULT] = CopyFault.NONE;
+    this.ring();
+    // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- the native core writes one of these
+    return words[Header.FAULT];
   }
 
   private ring(): void {

@@ -1,5 +1,4 @@
 import { Access } from '../../base/constants.js';
-import { copies } from './copy-queue.js';
 import { hex } from '../../base/errors.js';
 import { isGone, NO_MEMORY, type Memory } from './memory.js';
 import type { Range } from './range.js';
@@ -21,6 +20,8 @@ export class Grant {
   key = 0;
   rights = 0;
   start = 0.5;
+  /** The bits of a remote address from 2^53 up. */
+  startTop = 0;
   length = 0.5;
   memory: Memory = NO_MEMORY;
   /** Where `start` lies in the memory. */
@@ -33,16 +34,11 @@ export class Grant {
 
   constructor(
     readonly kind: GrantKind,
-    readonly pd: number,
+    public pd: number,
   ) {}
 
   get valid(): boolean {
     return (this.rights & Right.VALID) !== 0;
-  }
-
-  /** Whether it is one piece of memory that any queue pair may use. */
-  get isPlain(): boolean {
-    return this.boundBy === undefined && this.memory.next === undefined;
   }
 
   cover(memory: Memory, offset: number, start: number, length: number, rights: number): void {
@@ -53,16 +49,13 @@ export class Grant {
     this.rights = rights;
   }
 
-  /** MR-3, and MR-6 for a buffer that is gone. */
+  /** Checks a range (MR-3), and that its buffer is still there (MR-6). If so, the range learns where it lies. */
   permits(range: Range, pd: number, rights: number): boolean {
     const offset = range.addr - this.start;
-    return (
-      this.pd === pd &&
-      (this.rights & rights) === rights &&
-      offset >= 0 &&
-      offset + range.length <= this.length &&
-      this.isAttached()
-    );
+    const inside = offset >= 0 && offset + range.length <= this.length;
+    if (!inside || this.pd !== pd || (this.rights & rights) !== rights || !this.isAttached()) return false;
+    range.place(this.memory, this.offset + offset);
+    return true;
   }
 
   /** Why `permits` said no. `use` is a noun such as "write". */
@@ -70,7 +63,7 @@ export class Grant {
     const subject = `${use} with key ${hex(this.key)}`;
     const noun = this.kind.endsWith('window') ? 'window' : 'region';
     const missing = rights & ~this.rights;
-    const offset = range.addr - this.start;
+    const offset = (range.addrTop - this.startTop) * 2 ** 53 + (range.addr - this.start);
     if (this.pd !== pd) return `${subject}, whose ${noun} is in another protection domain`;
     if (missing & Right.VALID)
       return `${subject}, whose ${noun} is ${noun === 'window' ? 'not bound' : 'free'}`;
@@ -80,39 +73,17 @@ export class Grant {
     return `${use} of ${range.length} bytes at offset ${offset} of a ${this.length}-byte ${noun}`;
   }
 
-  /** Adds `take` bytes of a permitted range, from `skip` on, to the open copy command. */
-  append(range: Range, skip: number, take: number): void {
-    const offset = range.addr - this.start + this.offset + skip;
-    if (this.memory.next === undefined) copies.span(this.memory.slot, offset, take);
-    else this.appendChained(offset, take);
-  }
-
-  /** Whether a permitted range is 8 aligned, adjoining bytes of host memory (AT-1). */
-  isAtomicTarget(range: Range): boolean {
-    let offset = range.addr - this.start + this.offset;
-    let { memory } = this;
-    for (; memory.next !== undefined && offset >= memory.length; memory = memory.next)
-      offset -= memory.length;
-    return ((memory.pageOffset + offset) & 7) === 0 && offset + 8 <= memory.length;
-  }
-
-  private appendChained(start: number, length: number): void {
-    let offset = start;
-    let left = length;
-    for (let memory: Memory | undefined = this.memory; memory && left > 0; memory = memory.next) {
-      const part = Math.min(left, memory.length - offset);
-      if (part > 0) {
-        copies.span(memory.slot, offset, part);
-        left -= part;
-      }
-      offset = Math.max(0, offset - memory.length);
-    }
-  }
-
   private isAttached(): boolean {
     const { memory } = this;
     return !isGone(memory.bytes) && (memory.next === undefined || isChainAttached(memory.next));
   }
+}
+
+/** Whether a permitted range is 8 aligned, adjoining bytes of host memory (AT-1). */
+export function isAtomicTarget(range: Range): boolean {
+  let { memory, offset } = range;
+  for (; memory.next !== undefined && offset >= memory.length; memory = memory.next) offset -= memory.length;
+  return ((memory.pageOffset + offset) & 7) === 0 && offset + 8 <= memory.length;
 }
 
 function isChainAttached(first: Memory): boolean {

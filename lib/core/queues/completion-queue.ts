@@ -1,7 +1,5 @@
-import { Row, type Burst } from './burst.js';
 import type { WorkCompletion } from '../../base/completion.js';
 import { WcFlags, WcOpcode, WcStatus } from '../../base/constants.js';
-import { rows as sharedRows } from '../memory/copy-queue.js';
 import { bufferOrThrow, VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
 import { slotsFor } from './receive-ring.js';
@@ -30,10 +28,7 @@ export const enum Summary {
   UNUSUAL = 0xff00ff,
 }
 
-/**
- * An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. Completions that
- * differ only in their id form a run, of which only the last has its entry and its owner filled in.
- */
+/** An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. */
 const enum CqeWord {
   SUMMARY,
   BYTE_LEN,
@@ -42,8 +37,6 @@ const enum CqeWord {
   IMMEDIATE,
   SRC_QP,
   SRC_PORT,
-  /** In the first entry of a run, its length. */
-  RUN,
   SHIFT = 3,
 }
 
@@ -55,7 +48,6 @@ export class Explained {
   ) {}
 }
 
-const rows = sharedRows;
 const NO_QUEUE = new Occupancy(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
@@ -106,11 +98,6 @@ function blankCompletion(): WorkCompletion<unknown> {
   };
 }
 
-interface Claimable {
-  readonly slots: Occupancy;
-  claim(): unknown;
-}
-
 export interface CompletionListener {
   /** The armed condition was met (CQ-4). */
   notify(): void;
@@ -124,8 +111,6 @@ export class CompletionQueue {
   private mask = 0;
   private head = 0;
   private tail = 0;
-  /** Where the run ends that `head` last entered. */
-  private runEnd = 0;
   /** `capacity`, or -1 after an overrun so that nothing more fits. */
   private room = 0;
   capacity = 0;
@@ -146,11 +131,6 @@ export class CompletionQueue {
     return (this.tail - this.head) | 0;
   }
 
-  /** How many more completions fit. */
-  get free(): number {
-    return this.room - this.count;
-  }
-
   get hasOverrun(): boolean {
     return this.room < 0;
   }
@@ -164,9 +144,19 @@ export class CompletionQueue {
     owner: Occupancy,
     frees: number,
   ): boolean {
-    if (this.count >= this.room) return this.overrun(owner, frees);
-    this.ids[this.tail & this.mask] = id;
-    this.pushRun(1, summary, byteLen, qpNum, owner, frees);
+    const { words, tail, count: held } = this;
+    if (held >= this.room) return this.overrun(owner, frees);
+    const slot = tail & this.mask;
+    const at = slot << CqeWord.SHIFT;
+    // Without `| 0`, V8 takes each of these through a double.
+    words[at | CqeWord.FREES] = frees | 0;
+    words[at | CqeWord.QP_NUM] = qpNum | 0;
+    words[at | CqeWord.BYTE_LEN] = byteLen | 0;
+    words[at] = summary | 0;
+    this.ids[slot] = id;
+    if (this.owners[slot] !== owner) this.owners[slot] = owner;
+    this.tail = (tail + 1) | 0;
+    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
     return true;
   }
 
@@ -178,28 +168,6 @@ export class CompletionQueue {
     this.words[at + CqeWord.SRC_PORT] = srcPort;
   }
 
-  /** Adds the successful completions of a burst's first rows. There is room for them. */
-  pushRows(burst: Burst, count: number, summary: number, qpNum: number, owner: Occupancy): void {
-    const { ids, mask, tail } = this;
-    const { ids: rowIds } = burst;
-    if (burst.sameBytes === 0 || !burst.allSignaled || owner.unsignaled !== 0) {
-      this.pushEachRow(burst, count, summary, qpNum, owner);
-      return;
-    }
-    for (let row = 0; row < count; row++) {
-      ids[(tail + row) & mask] = rowIds[row];
-      rowIds[row] = undefined;
-    }
-    this.pushRun(count, summary, burst.sameBytes, qpNum, owner, 1);
-  }
-
-  /** Adds the completions of a queue's oldest receives, which are all alike. There is room for them. */
-  pushReceives(from: Claimable, count: number, summary: number, byteLen: number, qpNum: number): void {
-    const { ids, mask, tail } = this;
-    for (let index = 0; index < count; index++) ids[(tail + index) & mask] = from.claim();
-    this.pushRun(count, summary, byteLen, qpNum, from.slots, 1);
-  }
-
   /** Moves the oldest completions into `array`, from index 0 on, reusing the objects that it holds. */
   popInto(array: WorkCompletion<unknown>[], max: number): number {
     const { words, ids, owners, mask } = this;
@@ -208,38 +176,30 @@ export class CompletionQueue {
     let filled = 0;
     let first: unknown;
     try {
-      runs: while (filled < most) {
-        if (((head - this.runEnd) | 0) >= 0)
-          this.runEnd = (head + words[((head & mask) << CqeWord.SHIFT) | CqeWord.RUN]) | 0;
-        const last = (this.runEnd - 1) & mask;
-        const at = last << CqeWord.SHIFT;
-        const frees = words[at | CqeWord.FREES];
-        const qpNum = words[at | CqeWord.QP_NUM];
-        const byteLen = words[at | CqeWord.BYTE_LEN] >>> 0;
+      for (; filled < most; filled++) {
+        const slot = head & mask;
+        const at = slot << CqeWord.SHIFT;
         const summary = words[at];
-        const owner = owners[last];
-        for (const end = Math.min(most, filled + ((this.runEnd - head) | 0)); filled < end; filled++) {
-          const id = ids[head & mask];
-          let wc = filled < array.length ? array[filled] : undefined;
-          // `Array(n).fill({})` holds one object n times.
-          if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
-          if (filled === 0) first = wc;
-          wc.wr_id = id;
-          /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
-          wc.status = summary & 0xff;
-          wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
-          /* oxlint-enable typescript/no-unsafe-enum-assignment */
-          wc.byte_len = byteLen;
-          wc.qp_num = qpNum;
-          wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
-          wc.reason = undefined;
-          if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
-          // The array and its objects are the user's, and a setter may have polled, resized or closed something.
-          if (this.head !== head || this.words !== words) break runs;
-          owner.used -= frees;
-          ids[head & mask] = undefined;
-          this.head = head = (head + 1) | 0;
-        }
+        const id = ids[slot];
+        let wc = filled < array.length ? array[filled] : undefined;
+        // `Array(n).fill({})` holds one object n times.
+        if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
+        if (filled === 0) first = wc;
+        wc.wr_id = id;
+        /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
+        wc.status = summary & 0xff;
+        wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
+        /* oxlint-enable typescript/no-unsafe-enum-assignment */
+        wc.byte_len = words[at | CqeWord.BYTE_LEN] >>> 0;
+        wc.qp_num = words[at | CqeWord.QP_NUM];
+        wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
+        wc.reason = undefined;
+        if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
+        // The array and its objects are the user's, and a setter may have polled, resized or closed something.
+        if (this.head !== head || this.words !== words) break;
+        owners[slot].used -= words[at | CqeWord.FREES];
+        ids[slot] = undefined;
+        this.head = head = (head + 1) | 0;
       }
     } catch (cause) {
       // What has been taken must be returned.
@@ -253,7 +213,6 @@ export class CompletionQueue {
   /** CQ-3 */
   resize(capacity: number): void {
     const size = slotsFor(capacity);
-    this.splitRuns();
     const { words, ids, owners, mask } = this;
     this.words = alignedWords(size);
     this.ids = Array.from<unknown>({ length: size });
@@ -268,7 +227,6 @@ export class CompletionQueue {
 
   /** Removes one queue pair's completions and keeps the others in order (QP-5). */
   purge(qpNum: number): void {
-    this.splitRuns();
     const { words, ids, owners, mask } = this;
     let kept = this.tail;
     for (let index = this.tail; index !== this.head;) {
@@ -278,56 +236,6 @@ export class CompletionQueue {
       else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
     }
     for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
-  }
-
-  /** The ids are in place. */
-  private pushRun(
-    length: number,
-    summary: number,
-    byteLen: number,
-    qpNum: number,
-    owner: Occupancy,
-    frees: number,
-  ): void {
-    const { words, tail, mask, count: held } = this;
-    const last = (tail + length - 1) & mask;
-    const at = last << CqeWord.SHIFT;
-    // Without `| 0`, V8 takes each of these through a double.
-    words[((tail & mask) << CqeWord.SHIFT) | CqeWord.RUN] = length | 0;
-    words[at | CqeWord.FREES] = frees | 0;
-    words[at | CqeWord.QP_NUM] = qpNum | 0;
-    words[at | CqeWord.BYTE_LEN] = byteLen | 0;
-    words[at] = summary | 0;
-    this.owners[last] = owner;
-    this.tail = (tail + length) | 0;
-    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
-  }
-
-  private pushEachRow({ ids }: Burst, count: number, summary: number, qpNum: number, owner: Occupancy): void {
-    for (let row = 0; row < count; row++) {
-      const at = row << Row.SHIFT;
-      if (rows[at + Row.SIGNALED] === 0) owner.unsignaled++;
-      else {
-        this.push(ids[row], summary, rows[at + Row.BYTES], qpNum, owner, owner.unsignaled + 1);
-        owner.unsignaled = 0;
-      }
-      ids[row] = undefined;
-    }
-  }
-
-  /** Gives every completion an entry of its own, so that it can be moved. */
-  private splitRuns(): void {
-    const { words, owners, mask } = this;
-    let end = this.runEnd;
-    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
-      const at = (index & mask) << CqeWord.SHIFT;
-      if (((index - end) | 0) >= 0) end = (index + words[at | CqeWord.RUN]) | 0;
-      const last = (end - 1) & mask;
-      words.copyWithin(at, last << CqeWord.SHIFT, (last + 1) << CqeWord.SHIFT);
-      words[at | CqeWord.RUN] = 1;
-      owners[index & mask] = owners[last];
-    }
-    this.runEnd = this.head;
   }
 
   private put(index: number, words: Int32Array, ids: unknown[], owners: Occupancy[], from: number): void {

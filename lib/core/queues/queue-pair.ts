@@ -1,5 +1,4 @@
 import { afterCall } from '../after-call.js';
-import type { Burst } from './burst.js';
 import { Explained, Summary, type CompletionQueue, type Occupancy } from './completion-queue.js';
 import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from '../../base/constants.js';
 import type { Context } from '../context.js';
@@ -16,8 +15,6 @@ import { completeChannel, stateChannel, trace } from '../trace.js';
 export interface Engine {
   /** Takes the send queue as far as it can go now. */
   run(): void;
-  /** Runs and completes the first rows of a burst, with the send queue idle in RTS. Returns how many. */
-  runBurst?(burst: Burst): number;
   /** The send queue is being emptied: stop timers and forget what is in flight. */
   halt(): void;
   /** The queue pair leaves this route. */
@@ -168,13 +165,6 @@ export class QueuePair extends Responder {
     if (this.notifyDrained) this.announceIfDrained();
   }
 
-  /** The first rows of a burst have succeeded. They never entered the send queue, but they hold its slots. */
-  completeBurst(burst: Burst, count: number): void {
-    const { slots } = this.sq;
-    slots.used += count;
-    this.sendCq.pushRows(burst, count, burst.op.wcOpcode << Summary.OPCODE_SHIFT, this.qpn, slots);
-  }
-
   /** The oldest send request has failed, and with it the send queue (U-1) or the queue pair. */
   failSend(status: WcStatus, reason: string): void {
     this.rejectSend(status, reason);
@@ -223,17 +213,8 @@ export class QueuePair extends Responder {
     this.reportReceive(this.takeReceive(), summary, bytes, immediate, srcQp, srcPort);
   }
 
-  /** Completes receives that have already left the ring, and are all alike. */
-  reportReceives(count: number, summary: number, bytes: number, immediate: number): void {
-    const { rq, recvCq } = this;
-    if ((summary & Summary.UNUSUAL) === 0 && count <= recvCq.free && !completeChannel.hasSubscribers)
-      recvCq.pushReceives(rq, count, summary, bytes, this.qpn);
-    else
-      for (let left = count; left > 0; left--)
-        this.reportReceive(rq.claim(), summary, bytes, immediate, 0, 0);
-  }
-
-  private reportReceive(
+  /** Completes a receive that has left the queue. */
+  reportReceive(
     id: unknown,
     summary: number,
     bytes: number,
@@ -333,7 +314,7 @@ export class QueuePair extends Responder {
 
   private takeReceive(): unknown {
     if (!this.holdsReceive) {
-      this.rq.ring.take(1);
+      this.rq.ring.take();
       return this.rq.claim();
     }
     const id = this.heldId;

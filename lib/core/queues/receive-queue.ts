@@ -1,6 +1,6 @@
 import { Occupancy } from './completion-queue.js';
 import { RangeList } from '../memory/range.js';
-import { ReceiveRing } from './receive-ring.js';
+import { ReceiveRing, type ReceiveSource } from './receive-ring.js';
 
 /** A requester of this thread that waits for the responder to become ready. */
 export interface Waiter {
@@ -10,7 +10,8 @@ export interface Waiter {
 const moving = new RangeList();
 
 /** The owner's side of a receive queue, shared (SRQ) or not. */
-export class ReceiveQueue {
+export class ReceiveQueue implements ReceiveSource {
+  readonly oldest = new RangeList();
   ring: ReceiveRing;
   readonly slots: Occupancy;
   private ids: unknown[] = [];
@@ -52,7 +53,7 @@ export class ReceiveQueue {
   }
 
   /** Reads the oldest receive, if there is one. It goes by our own counts, since a peer can write to the ring's. */
-  peek(into: RangeList): boolean {
+  peek(into = this.oldest): boolean {
     if (this.held === 0) {
       this.refill?.();
       if (this.held === 0) return false;

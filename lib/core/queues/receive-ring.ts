@@ -1,7 +1,5 @@
-import { Row, type Burst } from './burst.js';
-import { rows as sharedRows } from '../memory/copy-queue.js';
 import { bufferOrThrow } from '../../base/errors.js';
-import type { Range, RangeList } from '../memory/range.js';
+import { RangeList, type Range } from '../memory/range.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 
 /** Word offsets. Each writer has a pair of cache lines to itself; the first pair is the link's. */
@@ -14,8 +12,13 @@ const enum RingWord {
   ENTRIES = 96,
 }
 
-const rows = sharedRows;
-const REACH: number = Row.REACH;
+/** Where a requester finds the receive that its message would take. */
+export interface ReceiveSource {
+  /** What `peek` has read. */
+  readonly oldest: RangeList;
+  /** False if there is no receive. */
+  peek(): boolean;
+}
 
 /** The power of two that holds this many. */
 export function slotsFor(depth: number): number {
@@ -27,7 +30,8 @@ export function slotsFor(depth: number): number {
  * length, i32 key. The first entries of all receives lie together, then all second ones, and so on, so that
  * four plain receives share a cache line. An entry that has a successor stores its address as -1 - address.
  */
-export class ReceiveRing {
+export class ReceiveRing implements ReceiveSource {
+  readonly oldest = new RangeList();
   readonly words: Int32Array;
   private readonly addresses: Float64Array;
   readonly slots: number;
@@ -87,53 +91,21 @@ export class ReceiveRing {
     into.bytes = bytes;
   }
 
-  /** Reads the oldest receive without taking it. False if there is none. */
-  peek(into: RangeList): boolean {
-    if (this.available(1) <= 0) return false;
-    this.read(this.words[RingWord.TAKEN], into);
+  /** Reads the oldest receive, as a direct peer does: by the ring's own counts. */
+  peek(): boolean {
+    const taken = this.words[RingWord.TAKEN];
+    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
+    if ((this.knownPosted - taken - 1) >>> 0 >= this.slots) {
+      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+      if (((this.knownPosted - taken) | 0) <= 0) return false;
+    }
+    this.read(taken, this.oldest);
     return true;
   }
 
-  /**
-   * Pairs the first rows of a burst of sends with the oldest receives, for as long as those are single entries
-   * under one key that are long enough. Sets the burst's remote range to enclose them, and returns how many.
-   */
-  meet(burst: Burst): number {
-    const { words, addresses } = this;
-    const mask = this.slots - 1;
-    const taken = words[RingWord.TAKEN];
-    const most = this.available(burst.count);
-    const first = RingWord.ENTRIES + ((taken & mask) << 2);
-    const key = words[first + 3];
-    const base = Math.floor(addresses[first >> 1]);
-    let start = 0;
-    let end = 0;
-    let count = 0;
-    for (; count < most; count++) {
-      const at = RingWord.ENTRIES + (((taken + count) & mask) << 2);
-      const address = addresses[at >> 1];
-      const length = words[at + 2];
-      const row = count << Row.SHIFT;
-      const offset = (address - base) | 0;
-      if (words[at + 3] !== key || base + offset !== address || length < rows[row + Row.BYTES]) break;
-      if (offset < start || offset > end - length) {
-        if (address < 0 || offset < -REACH || offset > REACH - length) break;
-        start = Math.min(start, offset);
-        end = Math.max(end, offset + length);
-      }
-      rows[row + Row.REMOTE] = offset;
-    }
-    const { remote } = burst;
-    burst.remoteOrigin = start;
-    remote.key = key;
-    remote.addr = base + start;
-    remote.length = end - start;
-    return count;
-  }
-
-  /** Takes the oldest receives. */
-  take(count: number): void {
-    this.words[RingWord.TAKEN] += count;
+  /** Takes the oldest receive. */
+  take(): void {
+    this.words[RingWord.TAKEN]++;
   }
 
   /** Empties the ring, to go on at `index`. */
@@ -154,15 +126,5 @@ export class ReceiveRing {
     for (let left = list.count; left > 1; left--, range = range.extend(), at += this.slots << 2)
       this.writeEntry(at, -1 - range.addr, range.length, range.key);
     this.writeEntry(at, range.addr, list.count === 0 ? 0 : range.length, range.key);
-  }
-
-  /** How many receives there are, up to `wanted`. */
-  available(wanted: number): number {
-    const taken = this.words[RingWord.TAKEN];
-    const known = (this.knownPosted - taken) | 0;
-    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
-    if (known >= wanted && known <= this.slots) return wanted;
-    this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
-    return Math.min(wanted, (this.knownPosted - taken) | 0);
   }
 }

@@ -18,12 +18,12 @@ export const enum Flag {
 
 const SEND = operation(WrOpcode.SEND);
 
-/** A posted send request: our own copy of it (WR-4). */
+/** A send request in flat form: our own copy of it (WR-4), and all that the engines ever see. */
 export class SendRequest {
   id: unknown = undefined;
   op = SEND;
   flags = 0;
-  /** With `Flag.INLINE` only its `bytes` counts. */
+  /** With `Flag.INLINE`, our copy of the payload. */
   readonly local = new RangeList();
   readonly remote = new Range();
   /** Immediate data, or the key to invalidate. */
@@ -31,8 +31,6 @@ export class SendRequest {
   /** The PSNs that it takes, counted on 32 bits. It has none until the packet engine begins it. */
   firstPsn = 0;
   packets = 0;
-  /** The remote address when it is 2^53 or more, which only a real peer hands out. */
-  wideAddress: bigint | undefined = undefined;
   compareAddLow = 0;
   compareAddHigh = 0;
   swapLow = 0;
@@ -53,6 +51,8 @@ export class SendQueue {
   readonly slots: Occupancy;
   private readonly requests: SendRequest[] = [];
   private readonly mask: number;
+  /** A multiple of 8, which suits tiny copies. */
+  private readonly inlineStride: number;
   private inline: Memory | undefined = undefined;
   done = 0;
   next = 0;
@@ -66,6 +66,7 @@ export class SendQueue {
   ) {
     this.slots = new Occupancy(depth);
     this.mask = slotsFor(depth) - 1;
+    this.inlineStride = (maxInline + 7) & ~7;
   }
 
   at(index: number): SendRequest {
@@ -80,7 +81,7 @@ export class SendQueue {
   /** The entry to fill before `push`. */
   vacancy(): SendRequest {
     const slot = this.posted & this.mask;
-    if (slot === this.requests.length) this.requests.push(new SendRequest(slot * this.maxInline));
+    if (slot === this.requests.length) this.requests.push(new SendRequest(slot * this.inlineStride));
     return this.requests[slot];
   }
 
@@ -110,7 +111,7 @@ export class SendQueue {
 
   inlineMemory(): Memory {
     return (this.inline ??= Memory.own(
-      bufferOrThrow((this.mask + 1) * this.maxInline, 'inline data'),
+      bufferOrThrow((this.mask + 1) * this.inlineStride, 'inline data'),
     ).collectable());
   }
 

@@ -56,7 +56,12 @@ export function refusal(found: Fault, reason: string): Failure {
   return new Failure(found.requester, reason, found);
 }
 
+export const UNREACHABLE = 'memory that is registered, but has since been unmapped or protected';
+
 export const NO_RECEIVE = new Failure(WcStatus.RNR_RETRY_EXC_ERR, 'no receive is posted');
+
+/** The request has to wait until its link has room. */
+export const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the link is full');
 
 /** The request needs something that the responder's owner does not share, so it has to travel as packets. */
 export const NEEDS_OWNER = new Failure(WcStatus.GENERAL_ERR, "only the responder's owner can run this");

@@ -1,11 +1,13 @@
 import { Access, QpType, WcFlags, WcOpcode, WrOpcode } from '../../base/constants.js';
+import { CopyOp } from '../memory/copy-queue.js';
 
-/** How an operation moves bytes. */
+/** How an operation moves bytes. Those from `READ` to `ATOMIC_WRITE` have an answer of their own. */
 export const enum OpClass {
   SEND,
   WRITE,
   READ,
   ATOMIC,
+  ATOMIC_WRITE,
   /** Changes a key, and sends nothing. */
   LOCAL,
 }
@@ -18,6 +20,12 @@ export class Operation {
   /** The `Access` bit that the responder must grant. */
   readonly right: number;
   readonly usesReceive: boolean;
+  /** Its `sg_list` is written, not read. */
+  readonly fetches: boolean;
+  /** It works on one aligned 64-bit word. */
+  readonly isWordSized: boolean;
+  /** For an atomic. */
+  readonly atomic: CopyOp;
   /** The receiver's completion. */
   readonly receiveOpcode: WcOpcode;
   /** What `reason` calls it. */
@@ -33,9 +41,14 @@ export class Operation {
   ) {
     this.name = WrOpcode[opcode];
     this.types = types.reduce((bits: number, type) => bits | (1 << type), 0);
-    this.right = [0, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC, 0][opClass];
-    this.noun = ['send', 'write', 'read', 'atomic', 'local request'][opClass];
+    this.right = [0, Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC, Access.REMOTE_WRITE, 0][
+      opClass
+    ];
+    this.noun = ['send', 'write', 'read', 'atomic', 'atomic write', 'local request'][opClass];
     this.usesReceive = opClass === OpClass.SEND || wcFlags !== 0;
+    this.fetches = opClass === OpClass.READ || opClass === OpClass.ATOMIC;
+    this.isWordSized = opClass === OpClass.ATOMIC || opClass === OpClass.ATOMIC_WRITE;
+    this.atomic = opcode === WrOpcode.ATOMIC_CMP_AND_SWP ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
     this.receiveOpcode = opClass === OpClass.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
   }
 }
@@ -51,6 +64,7 @@ const ROWS = [
   new Operation(WrOpcode.RDMA_READ, OpClass.READ, [RC], WcOpcode.RDMA_READ),
   new Operation(WrOpcode.ATOMIC_CMP_AND_SWP, OpClass.ATOMIC, [RC], WcOpcode.COMP_SWAP),
   new Operation(WrOpcode.ATOMIC_FETCH_AND_ADD, OpClass.ATOMIC, [RC], WcOpcode.FETCH_ADD),
+  new Operation(WrOpcode.ATOMIC_WRITE, OpClass.ATOMIC_WRITE, [RC], WcOpcode.ATOMIC_WRITE),
   new Operation(WrOpcode.LOCAL_INV, OpClass.LOCAL, [RC, UC], WcOpcode.LOCAL_INV),
   new Operation(WrOpcode.BIND_MW, OpClass.LOCAL, [RC, UC], WcOpcode.BIND_MW),
   new Operation(WrOpcode.REG_MR, OpClass.LOCAL, [RC, UC], WcOpcode.REG_MR),

@@ -1,13 +1,12 @@
 // What a requester checks and does by itself, on every route.
 
 import { QpType, WcStatus } from '../../base/constants.js';
-import { copies } from '../memory/copy-queue.js';
-import { Failure } from './failure.js';
+import { Failure, UNREACHABLE } from './failure.js';
 import { Right } from '../memory/grant.js';
 import { MAX_MESSAGE_BYTES } from '../../base/limits.js';
 import { OpClass } from './operations.js';
 import type { QueuePair } from '../queues/queue-pair.js';
-import { appendList } from './responder.js';
+import { checkList } from './responder.js';
 import { Flag, type SendRequest } from '../queues/send-queue.js';
 
 /** E-4, then E-3. */
@@ -26,8 +25,8 @@ function checkUnusual(qp: QueuePair, { op, local: { bytes } }: SendRequest): Fai
   if (bytes > MAX_MESSAGE_BYTES) {
     return new Failure(WcStatus.LOC_LEN_ERR, `${op.noun} of ${bytes} bytes; a message holds at most 2^31`);
   }
-  if (op.opClass === OpClass.ATOMIC && bytes !== 8) {
-    return new Failure(WcStatus.LOC_LEN_ERR, `atomic whose sg_list totals ${bytes} bytes, not 8`);
+  if (op.isWordSized && bytes !== 8) {
+    return new Failure(WcStatus.LOC_LEN_ERR, `${op.noun} whose sg_list totals ${bytes} bytes, not 8`);
   }
   if (op.opClass !== OpClass.LOCAL && qp.maxRdAtomic === 0) {
     return new Failure(WcStatus.LOC_QP_OP_ERR, `max_rd_atomic became 0 while this ${op.noun} was waiting`);
@@ -35,22 +34,21 @@ function checkUnusual(qp: QueuePair, { op, local: { bytes } }: SendRequest): Fai
   return undefined;
 }
 
-/** E-1. Appends part of the payload as the source of the open copy command. */
-export function gather(qp: QueuePair, request: SendRequest, skip: number, take: number): Failure | undefined {
-  if ((request.flags & Flag.INLINE) === 0)
-    return appendList(qp.keys, request.local, qp.pd, Right.GATHER, skip, take);
-  if (take > 0) copies.span(qp.sq.inlineMemory().slot, request.inlineOffset + skip, take);
-  return undefined;
+/** Checks the keys of a payload (E-1). Inline data needs none. */
+export function checkGather(qp: QueuePair, request: SendRequest): Failure | undefined {
+  return (request.flags & Flag.INLINE) === 0
+    ? checkList(qp.keys, request.local, qp.pd, Right.GATHER)
+    : undefined;
 }
 
-/** E-2. Appends where part of a read's or an atomic's answer goes. */
-export function scatter(
-  qp: QueuePair,
-  request: SendRequest,
-  skip: number,
-  take: number,
-): Failure | undefined {
-  return appendList(qp.keys, request.local, qp.pd, Right.SCATTER, skip, take);
+/** Checks the keys of the place for a read's or an atomic's answer (E-2). */
+export function checkScatter(qp: QueuePair, request: SendRequest): Failure | undefined {
+  return checkList(qp.keys, request.local, qp.pd, Right.SCATTER);
+}
+
+/** The keys were right, but the copy could not reach the requester's memory. */
+export function localFault({ op }: SendRequest): Failure {
+  return new Failure(WcStatus.LOC_PROT_ERR, `${op.noun} whose sg_list names ${UNREACHABLE}`);
 }
 
 /** OP-7, E-5 */

@@ -1,11 +1,11 @@
 // What a responder checks, written once for the loopback engine, a direct peer and the packet engine. The
-// `append` functions add the checked bytes to the open copy command.
+// ranges that pass learn where their bytes lie.
 
 import { Access, QpState, QpType, WcStatus } from '../../base/constants.js';
 import type { DropCause } from '../counters.js';
 import { hex } from '../../base/errors.js';
-import { FAULTS, Failure, NEEDS_OWNER, refusal, type Fault } from './failure.js';
-import { Right, type Grant } from '../memory/grant.js';
+import { FAULTS, Failure, NEEDS_OWNER, refusal, UNREACHABLE, type Fault } from './failure.js';
+import { isAtomicTarget, Right, type Grant } from '../memory/grant.js';
 import type { KeyTable } from '../memory/keys.js';
 import { OpClass, type Operation } from './operations.js';
 import type { Range, RangeList } from '../memory/range.js';
@@ -60,64 +60,53 @@ export function explainDrop(peer: Responder, cause: DropCause, ring: ReceiveRing
 
 function keyFailure(
   keys: KeyTable,
-  grant: Grant | undefined,
   range: Range,
   pd: number,
   rights: number,
   use: string,
-  fault: Fault | undefined,
+  fault?: Fault,
 ): Failure {
   if (keys.load !== undefined) return NEEDS_OWNER;
   const reason =
-    grant?.explain(range, pd, rights, use) ?? `${use} with key ${hex(range.key)}, which no live region has`;
+    keys.find(range.key)?.explain(range, pd, rights, use) ??
+    `${use} with key ${hex(range.key)}, which no live region has`;
   return fault === undefined ? new Failure(WcStatus.LOC_PROT_ERR, reason) : refusal(fault, reason);
 }
 
-/** Checks a whole list (MR-3, D-8) and appends `take` of its bytes from `skip` on. */
-export function appendList(
-  keys: KeyTable,
-  list: RangeList,
-  pd: number,
-  rights: number,
-  skip: number,
-  take: number,
-  fault?: Fault,
-): Failure | undefined {
-  let before = skip;
-  let wanted = take;
-  for (
-    let range: Range | undefined = list.first, left = list.count;
-    left > 0 && range;
-    range = range.next, left--
-  ) {
-    const grant = keys.find(range.key);
-    if (grant === undefined || !grant.permits(range, pd, rights)) {
-      const use = fault ? 'receive' : rights & Access.LOCAL_WRITE ? 'scatter' : 'gather';
-      return keyFailure(keys, grant, range, pd, rights, use, fault);
-    }
-    if (before >= range.length) before -= range.length;
-    else if (wanted > 0) {
-      const part = Math.min(wanted, range.length - before);
-      grant.append(range, before, part);
-      wanted -= part;
-      before = 0;
-    }
+/** The first entry of a list that its key does not allow (MR-3, D-8). */
+function firstRefused(keys: KeyTable, list: RangeList, pd: number, rights: number): Range | undefined {
+  for (let range = list.first, left = list.count; left > 0; range = range.extend()) {
+    if (keys.find(range.key)?.permits(range, pd, rights) !== true) return range;
+    if (--left === 0) break;
   }
   return undefined;
 }
 
-/** E-7, then E-6. The message is known to reach byte `end`. */
-export function appendReceive(
-  qp: Responder,
-  receive: RangeList,
-  skip: number,
-  take: number,
-  end: number,
-): Failure | undefined {
-  const failure =
-    appendList(qp.keys, receive, qp.receivePd, Right.SCATTER, skip, take, FAULTS.badReceive) ??
-    (end > receive.bytes ? tooLong(receive, end) : undefined);
-  return failure && throughReceive(failure);
+/** Checks a list of the requester's own. */
+export function checkList(keys: KeyTable, list: RangeList, pd: number, rights: number): Failure | undefined {
+  const range = firstRefused(keys, list, pd, rights);
+  return range && keyFailure(keys, range, pd, rights, rights & Access.LOCAL_WRITE ? 'scatter' : 'gather');
+}
+
+/** Checks a receive's keys (E-7), and then that it holds a message that reaches byte `end` (E-6). */
+export function checkReceive(qp: Responder, receive: RangeList, end: number): Failure | undefined {
+  const range = firstRefused(qp.keys, receive, qp.receivePd, Right.SCATTER);
+  return range === undefined && end <= receive.bytes ? undefined : refuseReceive(qp, receive, range, end);
+}
+
+function refuseReceive(qp: Responder, receive: RangeList, range: Range | undefined, end: number): Failure {
+  return throughReceive(
+    range
+      ? keyFailure(qp.keys, range, qp.receivePd, Right.SCATTER, 'receive', FAULTS.badReceive)
+      : tooLong(receive, end),
+  );
+}
+
+/** The keys were right, but the copy could not reach the responder's memory. */
+export function responderFault(op: Operation): Failure {
+  if (op.opClass === OpClass.SEND)
+    return throughReceive(refusal(FAULTS.badReceive, `receive into ${UNREACHABLE}`));
+  return refusal(FAULTS.badKey, `${op.noun} on ${UNREACHABLE}`);
 }
 
 function tooLong(receive: RangeList, end: number): Failure {
@@ -152,28 +141,19 @@ export function checkFetch(
     const limit = `max_dest_rd_atomic of ${qp.maxDestRdAtomic}`;
     return refusal(FAULTS.badFetch, `more reads and atomics at once than QP ${qp.qpn}'s ${limit}`);
   }
-  if (op.opClass !== OpClass.ATOMIC || (remote.addr & 7) === 0) return undefined;
-  return refusal(FAULTS.badFetch, `atomic at ${hex(remote.addr)}, which is not a multiple of 8`);
+  if (!op.isWordSized || (remote.addr & 7) === 0) return undefined;
+  return refusal(FAULTS.badFetch, `${op.noun} at ${hex(remote.addr)}, which is not a multiple of 8`);
 }
 
-/** E-8. Checks the whole remote range and appends `take` of its bytes from `skip` on. */
-export function appendRemote(
-  qp: Responder,
-  op: Operation,
-  remote: Range,
-  skip: number,
-  take: number,
-): Failure | undefined {
-  if (remote.length === 0) return undefined; // WR-12
+/** Checks the whole remote range of a request (E-8). An empty one needs no key (WR-12). */
+export function checkRemote(qp: Responder, op: Operation, remote: Range): Failure | undefined {
+  if (remote.length === 0) return undefined;
   const rights = op.right | Right.VALID;
   const grant = qp.keys.find(remote.key);
-  if (grant === undefined || !grant.permits(remote, qp.pd, rights)) {
-    return keyFailure(qp.keys, grant, remote, qp.pd, rights, op.noun, FAULTS.badKey);
-  }
+  if (grant === undefined || grant.startTop !== remote.addrTop || !grant.permits(remote, qp.pd, rights))
+    return keyFailure(qp.keys, remote, qp.pd, rights, op.noun, FAULTS.badKey);
   if (grant.boundBy !== undefined && grant.boundBy !== qp) return boundElsewhere(op, grant);
-  if (op.opClass === OpClass.ATOMIC && !grant.isAtomicTarget(remote)) return unalignedInHost();
-  if (take > 0) grant.append(remote, skip, take);
-  return undefined;
+  return op.isWordSized && !isAtomicTarget(remote) ? unalignedInHost() : undefined;
 }
 
 function boundElsewhere(op: Operation, grant: Grant): Failure {

@@ -1,10 +1,10 @@
 import { WcStatus } from '../../base/constants.js';
 import { copies } from '../../core/memory/copy-queue.js';
-import { Failure } from '../../core/rules/failure.js';
+import { Failure, NO_ROOM } from '../../core/rules/failure.js';
 import { MAX_MTU_BYTES } from '../../base/limits.js';
 import type { Link, Path, Sender } from '../../core/path.js';
 import type { Engine, QueuePair } from '../../core/queues/queue-pair.js';
-import { checkRequest, gather } from '../../core/rules/requester.js';
+import { checkGather, checkRequest, localFault } from '../../core/rules/requester.js';
 import type { SendRequest } from '../../core/queues/send-queue.js';
 import { LoopbackDatagram } from './loopback-datagram.js';
 import { MAX_HEADER_BYTES } from '../packet/emit.js';
@@ -36,9 +36,10 @@ export class DatagramEngine implements Engine, Sender {
     while (qp.mayProceed) {
       const request = sq.at(sq.next);
       const { path } = request;
-      const failure = checkRequest(qp, request) ?? (path && this.check(request, path));
+      const failure =
+        checkRequest(qp, request) ?? (path && (this.check(request, path) ?? this.send(request, path)));
+      if (failure === NO_ROOM) break;
       if (failure !== undefined) qp.failSend(failure.status, failure.reason);
-      else if (path === undefined || !this.send(request, path)) break;
       else {
         qp.sendPsn = (qp.sendPsn + 1) | 0;
         qp.completeSend();
@@ -68,40 +69,39 @@ export class DatagramEngine implements Engine, Sender {
     }
     if (bytes > mtuBytes)
       return new Failure(WcStatus.LOC_LEN_ERR, `UD send of ${bytes} bytes; the MTU is ${mtuBytes}`);
-    return gather(qp, request, 0, 0);
+    return checkGather(qp, request);
   }
 
-  /** False if it has to wait for room. */
-  private send(request: SendRequest, path: Path): boolean {
-    if (path.link !== undefined) {
-      if (this.tryLink(request, path.link, path)) return true;
-      return this.dropOrWait(path.link);
+  private send(request: SendRequest, path: Path): Failure | undefined {
+    const { link } = path;
+    if (link !== undefined) {
+      const failure = this.sendOver(link, request, path);
+      return failure === NO_ROOM ? this.dropOrWait(link) : failure;
     }
-    this.loopback.send(request, path);
+    if (!this.loopback.send(request, path)) return localFault(request);
+    if (!path.dgid.isMulticast) return undefined;
     // A member that has no room misses the message, rather than holding up the others.
-    if (!path.dgid.isMulticast) return true;
-    for (const link of this.hostLinks())
-      if (!this.tryLink(request, link, path)) this.qp.context.counters.drop_no_room++;
-    return true;
+    for (const member of this.hostLinks())
+      if (this.sendOver(member, request, path) === NO_ROOM) this.qp.context.counters.drop_no_room++;
+    return undefined;
   }
 
   /** A slow destination is waited for. One that has stopped must not hold up the others (LB-6). */
-  private dropOrWait(link: Link): boolean {
+  private dropOrWait(link: Link): Failure | undefined {
     if (link.isClogged?.()) {
       this.qp.context.counters.drop_no_room++;
-      return true;
+      return undefined;
     }
     link.waitForRoom(this);
     if (!this.recheck.running) this.recheck.start(RECHECK_US);
-    return false;
+    return NO_ROOM;
   }
 
-  private tryLink(request: SendRequest, link: Link, path: Path): boolean {
-    if (link.closed) return true;
+  private sendOver(link: Link, request: SendRequest, path: Path): Failure | undefined {
+    if (link.closed) return undefined;
     this.switchTo(link);
-    if (!link.hasRoom(MAX_HEADER_BYTES + request.local.bytes)) return false;
-    sendDatagram(this.qp, request, link, path);
-    return true;
+    if (!link.hasRoom(MAX_HEADER_BYTES + request.local.bytes)) return NO_ROOM;
+    return sendDatagram(this.qp, request, link, path) ? undefined : localFault(request);
   }
 
   private switchTo(link: Link | undefined): void {

@@ -1,26 +1,34 @@
 import { Datagram, deliverDatagram } from '../../core/rules/datagram.js';
 import type { Path } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
-import { gather, qkeyFor } from '../../core/rules/requester.js';
+import { qkeyFor } from '../../core/rules/requester.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import { findNeighbour, neighbours } from '../loopback/neighbours.js';
+import { GRH_BYTES } from '../../base/limits.js';
+import { CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
+import { copyBetween } from '../../core/memory/copy.js';
+import { Range } from '../../core/memory/range.js';
 
 /** Delivers one UD queue pair's messages to the devices of this thread, straight from the sender's memory. */
 export class LoopbackDatagram extends Datagram {
-  private request: SendRequest | undefined = undefined;
+  private payload = new Range();
+  private wasReadable = true;
 
   constructor(private readonly qp: QueuePair) {
     super();
   }
 
-  appendPayload(): void {
-    if (this.request !== undefined) gather(this.qp, this.request, 0, this.payloadBytes);
+  copyPayload(to: Range): CopyFault {
+    const fault = copyBetween(CopyOp.PLAIN, to, GRH_BYTES, this.payload, 0, this.payloadBytes);
+    this.wasReadable &&= fault !== CopyFault.SOURCE;
+    return fault;
   }
 
-  /** The request's gather list has been checked. */
-  send(request: SendRequest, path: Path): void {
+  /** The request's gather list has been checked. False if its memory could not be read all the same. */
+  send(request: SendRequest, path: Path): boolean {
     const { qp, envelope } = this;
-    this.request = request;
+    this.payload = request.local.first;
+    this.wasReadable = true;
     this.op = request.op;
     this.destQp = request.remoteQpn;
     this.srcQp = qp.qpn;
@@ -37,8 +45,7 @@ export class LoopbackDatagram extends Datagram {
     if (!path.dgid.isMulticast) {
       const context = findNeighbour(path.dgid);
       if (context !== undefined) deliverDatagram(context, this);
-      return;
-    }
-    for (const context of neighbours()) if (context.groups.size > 0) deliverDatagram(context, this);
+    } else for (const context of neighbours()) if (context.groups.size > 0) deliverDatagram(context, this);
+    return this.wasReadable;
   }
 }

@@ -1,16 +1,15 @@
 import { QpType } from '../../base/constants.js';
-import { copies } from '../../core/memory/copy-queue.js';
 import type { Link, Path } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
-import { gather, qkeyFor } from '../../core/rules/requester.js';
+import { qkeyFor } from '../../core/rules/requester.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import { compose, emit } from '../packet/emit.js';
+import { compose, emitPayload } from '../packet/emit.js';
 import { place, REQUESTS } from '../../links/format/opcodes.js';
 
 const KINDS = REQUESTS[QpType.UD];
 
-/** Adds a checked UD request to a link that has room. */
-export function sendDatagram(qp: QueuePair, request: SendRequest, link: Link, path: Path): void {
+/** Adds a checked UD request to a link that has room. False if its memory cannot be read. */
+export function sendDatagram(qp: QueuePair, request: SendRequest, link: Link, path: Path): boolean {
   const { bytes } = request.local;
   const headers = compose(qp, KINDS[(request.op.opcode << 2) | place(true, true)], qp.sendPsn, bytes);
   headers.destQp = request.remoteQpn;
@@ -18,7 +17,5 @@ export function sendDatagram(qp: QueuePair, request: SendRequest, link: Link, pa
   headers.srcQp = qp.qpn;
   headers.solicited = (request.flags & Flag.SOLICITED) !== 0;
   headers.immediate = request.immediate;
-  copies.begin();
-  gather(qp, request, 0, bytes);
-  emit(qp, link, path, false);
+  return emitPayload(qp, link, path, false, request.local.first, 0);
 }

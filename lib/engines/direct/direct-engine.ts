@@ -1,38 +1,32 @@
-import type { Burst } from '../../core/queues/burst.js';
-import { QpType, WcFlags, WcStatus } from '../../base/constants.js';
+import { QpType, WcFlags } from '../../base/constants.js';
 import { copies } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
-import { Failure, NEEDS_OWNER, NO_RECEIVE } from '../../core/rules/failure.js';
+import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
 import type { Grant } from '../../core/memory/grant.js';
 import { OpClass } from '../../core/rules/operations.js';
 import type { Path } from '../../core/path.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
-import { RangeList } from '../../core/memory/range.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { checkRequest } from '../../core/rules/requester.js';
 import { dropCause, explainDrop } from '../../core/rules/responder.js';
 import { rnrDelayUs } from '../../core/rules/retries.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
-import { transferBurst } from '../loopback/transfer-burst.js';
-import { countLoopback, transfer } from '../loopback/transfer.js';
+import { checkTransfer, countLoopback, moveBytes, targetOf } from '../loopback/transfer.js';
 import { PacketEngine } from '../packet/packet-engine.js';
 import { reactor } from '../../runtime/reactor.js';
 import { HostExposure } from './exposure.js';
 import type { HostLink, LinkUser } from '../../links/shm/host-link.js';
 import { Message } from '../../links/shm/layout.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
-import { FilledReceives, Record } from '../../links/shm/ring.js';
+import { Record } from '../../links/shm/ring.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
 const VISIT_BYTES = 1 << 24;
-const VISIT_RECEIVES = FilledReceives.MOST;
+const VISIT_RECEIVES = 64;
 
 const NO_PKEY = -1;
 const WITH_INV: number = WcFlags.WITH_INV;
-const NO_ROOM = new Failure(WcStatus.GENERAL_ERR, 'the ring is full');
-const filled = new FilledReceives();
-const nextReceive = new RangeList();
 
 /**
  * RC and UC to another thread or process. A request that will succeed on the peer's `alloc` memory is run from
@@ -87,28 +81,6 @@ export class DirectEngine extends PacketEngine implements LinkUser {
       // A local request completes on the spot, and may have a direct one behind it.
       if (sq.done === done || !qp.mayProceed) return;
     }
-  }
-
-  runBurst(burst: Burst): number {
-    const { qp, link } = this;
-    link.catchUp();
-    const { imports } = link;
-    const peer = this.findPeer();
-    const sends = burst.op.usesReceive;
-    if (imports === undefined || peer === undefined) return 0;
-    if (!this.reliable && !link.hasConsumed(this.lastPacketEnd)) return 0;
-    if (sends && !link.fits(burst.count * Record.RECEIVED_BYTES)) return 0;
-    const count =
-      link.visit(imports, qp.peerQpn, () => {
-        const done = this.isOpen(peer) ? transferBurst(qp, burst, peer.responder, peer.receives) : 0;
-        // First, so that an owner who has polled the receives finds rq_psn past them (QP-6).
-        if (done > 0) peer.ring.expectedPsn = qp.sendPsn;
-        if (done > 0 && sends) link.addReceivedRows(qp.peerQpn, burst, done);
-        return done;
-      }) ?? 0;
-    if (count > 0 && sends) link.wakePeer();
-    if (count > 0) qp.completeBurst(burst, count);
-    return count;
   }
 
   override halt(): void {
@@ -215,8 +187,8 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (op.usesReceive && peer.receives === undefined) return false;
     if (op.opClass !== OpClass.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
     // The look costs cache misses, since the owner is at work on the ring.
-    if ((++this.guesses & 15) !== 0 || !peer.receives?.peek(nextReceive)) return false;
-    return nextReceive.count > 0 && keys.find(nextReceive.first.key) !== undefined;
+    if ((++this.guesses & 15) !== 0 || !peer.receives?.peek()) return false;
+    return peer.receives.oldest.count > 0 && keys.find(peer.receives.oldest.first.key) !== undefined;
   }
 
   private runDirect(): void {
@@ -257,7 +229,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const { done } = sq;
     let budget = VISIT_BYTES;
     let failure: Failure | undefined;
-    while (qp.mayProceed && filled.receives < VISIT_RECEIVES) {
+    while (qp.mayProceed && ((sq.done - done) | 0) < VISIT_RECEIVES) {
       const request = sq.at(sq.next);
       const { op } = request;
       const { bytes } = request.local;
@@ -269,15 +241,23 @@ export class DirectEngine extends PacketEngine implements LinkUser {
       if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) failure = NEEDS_OWNER;
       else if (op.usesReceive && !hasRoom) failure = NO_ROOM;
       else
-        failure = checkRequest(qp, request) ?? transfer(qp, request, responder, receives, this.moved, take);
+        failure =
+          checkRequest(qp, request) ??
+          checkTransfer(qp, request, responder, receives) ??
+          moveBytes(qp, request, responder, targetOf(request, receives), this.moved, take);
       if (failure !== undefined) break;
       if (take < left) {
         this.moved += take;
         break;
       }
       if (op.usesReceive) {
-        ring.take(1);
-        filled.add(receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0), bytes, request.immediate);
+        ring.take();
+        this.link.addReceived(
+          qp.peerQpn,
+          receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0),
+          bytes,
+          request.immediate,
+        );
       }
       this.moved = 0;
       budget -= take;
@@ -307,11 +287,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
 
   /** The data lands first, then the records that tell of it, and only then may the peer revoke. */
   private endVisit(): void {
-    const { link } = this;
-    const tells = filled.receives > 0;
-    copies.flush();
-    if (tells) link.addReceived(this.qp.peerQpn, filled);
-    if (tells) link.wakePeer();
+    this.link.send();
   }
 
   /** RT-3. Only a try after the full delay costs a retry. */

@@ -1,7 +1,6 @@
-import { alikeRows, Row, type Burst } from '../../core/queues/burst.js';
 import { QpState, QpType, WcStatus, WrOpcode } from '../../base/constants.js';
 import type { Context } from '../../core/context.js';
-import { copies, rows } from '../../core/memory/copy-queue.js';
+import { copies } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NO_RECEIVE } from '../../core/rules/failure.js';
 import { OpClass, operation } from '../../core/rules/operations.js';
@@ -9,14 +8,13 @@ import type { Path } from '../../core/path.js';
 import { receiveSummary, type Engine, type QueuePair } from '../../core/queues/queue-pair.js';
 import { invalidateForPeer } from '../../core/rules/rebinding.js';
 import type { ReceiveQueue, Waiter } from '../../core/queues/receive-queue.js';
-import { checkRequest, gather, runLocally } from '../../core/rules/requester.js';
+import { checkGather, checkRequest, runLocally } from '../../core/rules/requester.js';
 import { dropCause, explainDrop } from '../../core/rules/responder.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import type { Timer } from '../../core/timers.js';
 import { findNeighbour, watchersOf, type Watcher } from './neighbours.js';
-import { transferBurst } from './transfer-burst.js';
-import { countLoopback, transfer } from './transfer.js';
+import { checkTransfer, countLoopback, moveBytes, targetOf } from './transfer.js';
 
 const enum Wait {
   NONE,
@@ -59,23 +57,6 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
 
   run(): void {
     if (this.wait === Wait.NONE) this.pass();
-  }
-
-  runBurst(burst: Burst): number {
-    const { qp } = this;
-    const peer = this.reachPeer();
-    if (peer === undefined) return 0;
-    const count = transferBurst(qp, burst, peer, peer.rq.ring);
-    if (count === 0) return 0;
-    peer.noteRequest();
-    peer.ownRq.ring.expectedPsn = qp.sendPsn;
-    qp.completeBurst(burst, count);
-    if (burst.op.usesReceive) {
-      const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
-      for (let row = 0, alike = alikeRows(burst, count); row < count; row += alike)
-        peer.reportReceives(alike, summary, rows[(row << Row.SHIFT) + Row.BYTES], burst.immediates[row]);
-    }
-    return count;
   }
 
   halt(): void {
@@ -134,10 +115,10 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     const { op } = request;
     const { bytes } = request.local;
     if (op.opClass === OpClass.LOCAL) return runLocally(request);
-    if (peer === undefined)
-      return (op.opClass <= OpClass.WRITE ? gather(qp, request, 0, 0) : undefined) ?? SILENCE;
+    if (peer === undefined) return (op.fetches ? undefined : checkGather(qp, request)) ?? SILENCE;
     const failure =
-      transfer(qp, request, peer, peer.rq.ring, 0, bytes) ??
+      checkTransfer(qp, request, peer, peer.rq) ??
+      moveBytes(qp, request, peer, targetOf(request, peer.rq), 0, bytes) ??
       (op === SEND_WITH_INV ? invalidateForPeer(peer, request.immediate) : undefined);
     if (failure !== undefined) return failure;
     peer.noteRequest();

@@ -1,61 +1,113 @@
-import { WcStatus, WrOpcode } from '../../base/constants.js';
-import { copies, CopyOp } from '../../core/memory/copy-queue.js';
+// One request between two queue pairs whose memory is both in reach: within a thread, or at a direct peer.
+
+import { WcStatus } from '../../base/constants.js';
+import { CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
+import { copyBetween, runAtomic } from '../../core/memory/copy.js';
+import type { Range } from '../../core/memory/range.js';
+import type { QueuePair } from '../../core/queues/queue-pair.js';
+import type { ReceiveSource } from '../../core/queues/receive-ring.js';
+import type { SendRequest } from '../../core/queues/send-queue.js';
 import { Failure, FAULTS, NEEDS_OWNER, NO_RECEIVE, refusal } from '../../core/rules/failure.js';
 import { OpClass } from '../../core/rules/operations.js';
-import type { QueuePair } from '../../core/queues/queue-pair.js';
-import { RangeList } from '../../core/memory/range.js';
-import type { ReceiveRing } from '../../core/queues/receive-ring.js';
-import { gather, packetsFor, scatter } from '../../core/rules/requester.js';
+import { checkGather, checkScatter, localFault, packetsFor } from '../../core/rules/requester.js';
 import {
-  appendReceive,
-  appendRemote,
   checkAllowed,
   checkFetch,
+  checkReceive,
+  checkRemote,
+  responderFault,
   throughReceive,
   type Responder,
 } from '../../core/rules/responder.js';
-import type { SendRequest } from '../../core/queues/send-queue.js';
-
-const receive = new RangeList();
 
 /**
- * Makes both sides' checks in the order of E-17 and queues the one copy, for `take` bytes of the message from
- * `skip` on. It changes neither queue pair, and takes no receive. `receives` is undefined if out of our reach.
+ * Makes both sides' checks in the order of E-17. It changes neither queue pair and takes no receive, but the ranges of
+ * the request and of `receives.oldest` then know their places. `receives` is undefined if out of our reach.
  */
-export function transfer(
+export function checkTransfer(
   qp: QueuePair,
   request: SendRequest,
   peer: Responder,
-  receives: ReceiveRing | undefined,
+  receives: ReceiveSource | undefined,
+): Failure | undefined {
+  const { op } = request;
+  if (op.opClass > OpClass.WRITE) return checkFetching(qp, request, peer);
+  const failure = checkGather(qp, request) ?? checkMtu(qp, request, peer);
+  if (failure !== undefined) return failure;
+  if (op.opClass === OpClass.WRITE) return checkAllowed(peer, op) ?? checkWrite(qp, request, peer, receives);
+  if (receives === undefined) return NEEDS_OWNER;
+  return receives.peek() ? checkReceive(peer, receives.oldest, request.local.bytes) : NO_RECEIVE;
+}
+
+/** The range at the responder that a checked request touches. */
+export function targetOf(request: SendRequest, receives: ReceiveSource | undefined): Range {
+  return request.op.opClass === OpClass.SEND && receives !== undefined
+    ? receives.oldest.first
+    : request.remote;
+}
+
+/** Moves `take` bytes of a checked request, from `skip` on. */
+export function moveBytes(
+  qp: QueuePair,
+  request: SendRequest,
+  peer: Responder,
+  target: Range,
   skip: number,
   take: number,
 ): Failure | undefined {
-  const { op, remote } = request;
-  copies.begin();
-  if (op.opClass > OpClass.WRITE) return fetch(qp, request, peer, skip, take);
-  let failure = gather(qp, request, skip, take) ?? checkMtu(qp, request, peer) ?? checkAllowed(peer, op);
-  if (failure !== undefined) return failure;
-  copies.beginTargets();
-
-  if (op.opClass === OpClass.SEND) {
-    failure = findReceive(receives) ?? appendReceive(peer, receive, skip, take, request.local.bytes);
-    if (failure === undefined && take > 0) copies.commit(CopyOp.PLAIN, take);
-    return failure;
-  }
-  failure = appendRemote(peer, op, remote, skip, take);
-  if (op.usesReceive) {
-    // Packets would meet the receive with the last of them, so only a lone one meets it before its key.
-    if (failure === undefined) failure = findReceive(receives);
-    else if (remote.length <= qp.mtuBytes) failure = findReceive(receives) ?? throughReceive(failure);
-  }
-  if (failure === undefined && take > 0) copies.commit(CopyOp.ORDERED, take);
-  return failure;
+  const { op } = request;
+  if (op.fetches) return fetchBytes(qp, request, peer, skip, take);
+  const copyOp = op.opClass === OpClass.SEND ? CopyOp.PLAIN : CopyOp.ORDERED;
+  const fault = copyBetween(copyOp, target, skip, request.local.first, skip, take);
+  if (fault === CopyFault.NONE) return undefined;
+  return fault === CopyFault.SOURCE ? localFault(request) : responderFault(op);
 }
 
 /** A request has been carried out. It uses the PSNs that its packets would have (QP-6). */
 export function countLoopback(qp: QueuePair, request: SendRequest): void {
   qp.context.counters.loopback_messages++;
   qp.sendPsn = (qp.sendPsn + packetsFor(request.local.bytes, qp.mtuBytes)) | 0;
+}
+
+function checkWrite(
+  qp: QueuePair,
+  { op, remote }: SendRequest,
+  peer: Responder,
+  receives: ReceiveSource | undefined,
+): Failure | undefined {
+  const failure = checkRemote(peer, op, remote);
+  // Packets would meet the receive with the last of them, so only a lone one meets it before its key.
+  if (!op.usesReceive || (failure !== undefined && remote.length > qp.mtuBytes)) return failure;
+  if (receives === undefined) return NEEDS_OWNER;
+  return receives.peek() ? failure && throughReceive(failure) : NO_RECEIVE;
+}
+
+function checkFetching(qp: QueuePair, request: SendRequest, peer: Responder): Failure | undefined {
+  const { op, remote } = request;
+  return (
+    (op.fetches ? undefined : checkGather(qp, request)) ??
+    checkAllowed(peer, op) ??
+    checkFetch(peer, op, remote, 0) ??
+    checkRemote(peer, op, remote)
+  );
+}
+
+/** The local side of a read or an atomic is checked only when the answer comes (E-2). */
+function fetchBytes(
+  qp: QueuePair,
+  request: SendRequest,
+  peer: Responder,
+  skip: number,
+  take: number,
+): Failure | undefined {
+  const { op, local, remote } = request;
+  const failure = checkMtu(qp, request, peer) ?? checkScatter(qp, request);
+  let fault = CopyFault.NONE;
+  if (op.opClass === OpClass.ATOMIC)
+    fault = runAtomic(op.atomic, remote, failure ? undefined : local.first, request);
+  else if (failure === undefined) fault = copyBetween(CopyOp.PLAIN, local.first, skip, remote, skip, take);
+  if (fault === CopyFault.NONE) return failure;
+  return fault === CopyFault.SOURCE ? responderFault(op) : localFault(request);
 }
 
 /** E-12, E-16: what packets would make of two ends that disagree. */
@@ -68,32 +120,4 @@ function mismatchedMtu(qp: QueuePair, { op, local }: SendRequest, peer: Responde
   const reason = `${op.noun} of ${local.bytes} bytes, with path_mtu ${qp.mtuBytes} here and ${peer.mtuBytes} at the peer`;
   if (op.opClass === OpClass.READ) return new Failure(WcStatus.LOC_LEN_ERR, reason);
   return refusal(FAULTS.badSize, reason);
-}
-
-function findReceive(receives: ReceiveRing | undefined): Failure | undefined {
-  if (receives === undefined) return NEEDS_OWNER;
-  return receives.peek(receive) ? undefined : NO_RECEIVE;
-}
-
-function fetch(
-  qp: QueuePair,
-  request: SendRequest,
-  peer: Responder,
-  skip: number,
-  take: number,
-): Failure | undefined {
-  const { op, remote } = request;
-  const refused =
-    checkAllowed(peer, op) ?? checkFetch(peer, op, remote, 0) ?? appendRemote(peer, op, remote, skip, take);
-  if (refused !== undefined) return refused;
-  copies.beginTargets();
-  const failure = checkMtu(qp, request, peer) ?? scatter(qp, request, skip, take);
-  if (op.opClass === OpClass.ATOMIC) {
-    if (failure !== undefined) copies.dropTargets(); // it runs all the same (E-2)
-    copies.commitAtomic(
-      op.opcode === WrOpcode.ATOMIC_CMP_AND_SWP ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD,
-      request,
-    );
-  } else if (failure === undefined && take > 0) copies.commit(CopyOp.PLAIN, take);
-  return failure;
 }

@@ -1,5 +1,4 @@
 import { WrOpcode } from '../../base/constants.js';
-import { copies } from '../../core/memory/copy-queue.js';
 import type { Failure } from '../../core/rules/failure.js';
 import { LIMITS } from '../../base/limits.js';
 import { operation } from '../../core/rules/operations.js';
@@ -7,10 +6,10 @@ import type { Acknowledger, Link, Path, Sender } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Range } from '../../core/memory/range.js';
 import { packetsFor } from '../../core/rules/requester.js';
-import { appendRemote } from '../../core/rules/responder.js';
+import { checkRemote, responderFault } from '../../core/rules/responder.js';
 import { creditCode, nakFor, psnDistance, Syndrome } from './aeth.js';
 import { LossGauge } from './congestion.js';
-import { compose, emit, MAX_HEADER_BYTES } from './emit.js';
+import { compose, emit, emitPayload, MAX_HEADER_BYTES } from './emit.js';
 import type { Headers } from '../../links/format/headers.js';
 import {
   ACKNOWLEDGE,
@@ -104,6 +103,8 @@ export class Answers implements Acknowledger, Sender {
         pending.pop();
     else this.ackDue = false;
     fetch.remote.set(request.remote);
+    // An atomic write is answered as a read of no bytes is.
+    if (!request.kind.op.fetches) fetch.remote.length = 0;
     fetch.answerPsn = request.psn;
     fetch.sent = 0;
     fetch.repeated = repeated;
@@ -231,10 +232,18 @@ export class Answers implements Acknowledger, Sender {
       const headers = this.compose(ATOMIC_ACKNOWLEDGE, psn, 0, fetch.msn);
       headers.valueLow = fetch.oldLow;
       headers.valueHigh = fetch.oldHigh;
+      emit(qp, link, path, fetch.repeated);
     } else {
-      const bytes = Math.min(remote.length - sent * qp.mtuBytes, qp.mtuBytes);
-      copies.begin();
-      const failure = appendRemote(qp, READ, remote, sent * qp.mtuBytes, bytes);
+      const skip = sent * qp.mtuBytes;
+      this.compose(
+        READ_RESPONSES[place(sent === 0, last)],
+        psn,
+        Math.min(remote.length - skip, qp.mtuBytes),
+        fetch.msn,
+      );
+      const failure =
+        checkRemote(qp, READ, remote) ??
+        (emitPayload(qp, link, path, fetch.repeated, remote, skip) ? undefined : responderFault(READ));
       if (failure !== undefined) {
         // The region has gone in mid-answer (MR-6). That is no fault in a duplicate (PK-5).
         if (fetch.repeated) {
@@ -246,9 +255,7 @@ export class Answers implements Acknowledger, Sender {
         this.nakPsn = psn;
         return;
       }
-      this.compose(READ_RESPONSES[place(sent === 0, last)], psn, bytes, fetch.msn);
     }
-    emit(qp, link, path, fetch.repeated);
     link.flushAfterBatch();
     fetch.sent++;
     if (last) pending.shift();

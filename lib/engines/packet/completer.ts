@@ -1,9 +1,9 @@
 import { WcStatus } from '../../base/constants.js';
-import { copies, CopyOp } from '../../core/memory/copy-queue.js';
+import { copies, CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
 import { hex } from '../../base/errors.js';
 import { OpClass } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
-import { scatter } from '../../core/rules/requester.js';
+import { checkScatter, localFault } from '../../core/rules/requester.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
 import type { SendRequest } from '../../core/queues/send-queue.js';
 import type { Timer } from '../../core/timers.js';
@@ -12,7 +12,9 @@ import type { Arrival } from '../../links/format/arrival.js';
 import { RoundTrip } from './congestion.js';
 import type { Flight } from './flight.js';
 import { ACKNOWLEDGE, Has } from '../../links/format/opcodes.js';
-import { appendScratch, reserveScratch, scratchWords } from './scratch.js';
+import { scratch, scratchWords } from './scratch.js';
+import { scatter } from '../../core/memory/copy.js';
+import type { Failure } from '../../core/rules/failure.js';
 
 export interface CompleterHost {
   run(): void;
@@ -136,7 +138,7 @@ export class Completer {
     const { headers } = arrival;
     const request = qp.sq.at(qp.sq.done);
     const { op } = request;
-    if (op.opClass !== headers.kind.op.opClass) {
+    if ((op.opClass === OpClass.ATOMIC_WRITE ? OpClass.READ : op.opClass) !== headers.kind.op.opClass) {
       qp.failSend(
         WcStatus.BAD_RESP_ERR,
         `the peer answered a ${op.noun} with opcode ${hex(headers.kind.opcode)}`,
@@ -145,29 +147,21 @@ export class Completer {
     }
     const index = (flight.answered - request.firstPsn) | 0;
     const offset = index * qp.mtuBytes;
-    const bytes = Math.min(request.local.bytes - offset, qp.mtuBytes);
-    if (op.opClass === OpClass.READ && headers.payloadBytes !== bytes) {
+    const bytes = op.fetches ? Math.min(request.local.bytes - offset, qp.mtuBytes) : 0;
+    if (op.opClass !== OpClass.ATOMIC && headers.payloadBytes !== bytes) {
       qp.failSend(
         WcStatus.LOC_LEN_ERR,
-        `the peer answered a read with ${headers.payloadBytes} bytes, not ${bytes}`,
+        `the peer answered a ${op.noun} with ${headers.payloadBytes} bytes, not ${bytes}`,
       );
       return;
     }
-    if (op.opClass === OpClass.ATOMIC) reserveScratch();
-    copies.begin();
-    if (op.opClass === OpClass.READ) arrival.appendPayload();
-    else {
-      const at = appendScratch();
-      scratchWords[at] = headers.valueLow;
-      scratchWords[at + 1] = headers.valueHigh;
-    }
-    copies.beginTargets();
-    const failure = scatter(qp, request, offset, bytes);
+    const failure = op.fetches
+      ? (checkScatter(qp, request) ?? copyAnswer(arrival, request, offset))
+      : undefined;
     if (failure !== undefined) {
       qp.failSend(failure.status, failure.reason);
       return;
     }
-    if (bytes > 0) copies.commit(CopyOp.PLAIN, bytes);
     if (index + 1 === request.packets) this.complete(request);
     this.onProgress((flight.answered + 1) | 0);
     if (headers.kind.bits & Has.AETH && (headers.syndrome & Syndrome.KIND) === Syndrome.ACK) {
@@ -245,6 +239,19 @@ export class Completer {
     if (2 * earlyUs < leftUs) this.timer.startAt(nowUs + earlyUs);
     else this.timer.startAt(this.deadlineUs);
   }
+}
+
+function copyAnswer(arrival: Arrival, request: SendRequest, offset: number): Failure | undefined {
+  const { first } = request.local;
+  let fault: CopyFault;
+  if (request.op.opClass === OpClass.READ) fault = arrival.copyPayload(CopyOp.PLAIN, first, offset);
+  else {
+    scratchWords[0] = arrival.headers.valueLow;
+    scratchWords[1] = arrival.headers.valueHigh;
+    fault = scatter(CopyOp.PLAIN, first, 0, scratch.memory, 0, 8);
+    copies.flush();
+  }
+  return fault === CopyFault.NONE ? undefined : localFault(request);
 }
 
 function describeRefusal(qp: QueuePair, meaning: string): string {

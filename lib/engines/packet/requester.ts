@@ -1,12 +1,11 @@
 import { QpType, WrOpcode } from '../../base/constants.js';
-import { copies } from '../../core/memory/copy-queue.js';
 import type { Failure } from '../../core/rules/failure.js';
 import { OpClass } from '../../core/rules/operations.js';
 import type { Link, Path, Sender } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
-import { checkRequest, gather, packetsFor, runLocally } from '../../core/rules/requester.js';
+import { checkGather, checkRequest, localFault, packetsFor, runLocally } from '../../core/rules/requester.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import { compose, emit, MAX_HEADER_BYTES } from './emit.js';
+import { compose, emitPayload, MAX_HEADER_BYTES } from './emit.js';
 import type { Flight } from './flight.js';
 import type { Headers } from '../../links/format/headers.js';
 import { Has, place, REQUESTS, type PacketKind } from '../../links/format/opcodes.js';
@@ -139,27 +138,25 @@ export class Requester {
     const offset = index * qp.mtuBytes;
     const bytes = Math.min(local.bytes - offset, psns * qp.mtuBytes);
     const last = index + psns === request.packets;
-    if (!isFetch) {
-      copies.begin();
-      const failure = gather(qp, request, offset, bytes);
-      if (failure !== undefined) return failure;
-    }
+    const failure = op.fetches ? undefined : checkGather(qp, request);
+    if (failure !== undefined) return failure;
     const kind = this.kinds[(op.opcode << 2) | (isFetch ? place(true, true) : place(index === 0, last))];
-    const headers = compose(qp, kind, flight.cursor, isFetch ? 0 : bytes);
+    const headers = compose(qp, kind, flight.cursor, op.fetches ? 0 : bytes);
     headers.solicited = last && op.usesReceive && (request.flags & Flag.SOLICITED) !== 0;
     headers.ackRequest =
       this.reliable && (last || isFetch || flight.room <= 1 || index % ACK_EVERY === ACK_EVERY - 1);
     headers.immediate = request.immediate;
     if (kind.bits & (Has.RETH | Has.ATOMIC_ETH))
       describeTarget(headers, request, offset, isFetch ? bytes : local.bytes);
-    emit(qp, link, path, flight.cursor !== flight.horizon);
+    if (!emitPayload(qp, link, path, flight.cursor !== flight.horizon, local.first, offset))
+      return localFault(request);
     flight.onSent(psns, isFetch);
     return undefined;
   }
 }
 
 function describeTarget(headers: Headers, request: SendRequest, offset: number, bytes: number): void {
-  headers.setAddress(request.remote, request.wideAddress, offset);
+  headers.setAddress(request.remote, offset);
   headers.remote.key = request.remote.key;
   headers.remote.length = bytes;
   if (request.op.opClass !== OpClass.ATOMIC) return;

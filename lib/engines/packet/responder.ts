@@ -1,5 +1,5 @@
 import { QpType, WrOpcode } from '../../base/constants.js';
-import { copies, CopyOp, type AtomicOperands } from '../../core/memory/copy-queue.js';
+import { copies, CopyFault, CopyOp, type AtomicOperands } from '../../core/memory/copy-queue.js';
 import { hex } from '../../base/errors.js';
 import { FAULTS, NO_RECEIVE, refusal, type Failure } from '../../core/rules/failure.js';
 import { MAX_MESSAGE_BYTES } from '../../base/limits.js';
@@ -9,8 +9,9 @@ import { Range, RangeList } from '../../core/memory/range.js';
 import { invalidateForPeer } from '../../core/rules/rebinding.js';
 import { packetsFor } from '../../core/rules/requester.js';
 import {
-  appendReceive,
-  appendRemote,
+  checkReceive,
+  checkRemote,
+  responderFault,
   checkAllowed,
   checkFetch,
   throughReceive,
@@ -20,7 +21,8 @@ import type { Answers } from './answers.js';
 import type { Arrival } from '../../links/format/arrival.js';
 import type { Headers } from '../../links/format/headers.js';
 import { Has, UNKNOWN_RC } from '../../links/format/opcodes.js';
-import { appendScratch, reserveScratch, scratchWords } from './scratch.js';
+import { scratch, scratchWords } from './scratch.js';
+import { runAtomic } from '../../core/memory/copy.js';
 
 const SEND_WITH_INV = operation(WrOpcode.SEND_WITH_INV);
 const operands: AtomicOperands = { compareAddLow: 0, compareAddHigh: 0, swapLow: 0, swapHigh: 0 };
@@ -94,7 +96,7 @@ export class PacketResponder {
     const fits =
       fetch?.isAtomic === (op.opClass === OpClass.ATOMIC) &&
       headers.remote.length <= (fetch.packets - ((headers.psn - fetch.psn) & 0xffffff)) * qp.mtuBytes &&
-      (fetch.isAtomic || (checkAllowed(qp, op) ?? appendRemote(qp, op, headers.remote, 0, 0)) === undefined);
+      (op.isWordSized || (checkAllowed(qp, op) ?? checkRemote(qp, op, headers.remote)) === undefined);
     if (fits) answers.answer(fetch, headers, true);
     else qp.context.counters.drop_sequence++;
   }
@@ -135,10 +137,7 @@ export class PacketResponder {
     const { bits, op } = headers.kind;
     const last = (bits & Has.LAST) !== 0;
     if (bits & Has.FIRST) this.offset = 0;
-    copies.begin();
-    arrival.appendPayload();
-    copies.beginTargets();
-    const failure = op.opClass === OpClass.SEND ? this.placeSend(headers) : this.placeWrite(headers, last);
+    const failure = op.opClass === OpClass.SEND ? this.placeSend(arrival) : this.placeWrite(arrival, last);
     if (failure !== undefined) return failure;
 
     this.offset += headers.payloadBytes;
@@ -153,26 +152,29 @@ export class PacketResponder {
     return undefined;
   }
 
-  private placeSend({ kind, payloadBytes, immediate }: Headers): Failure | undefined {
+  private placeSend(arrival: Arrival): Failure | undefined {
+    const { kind, payloadBytes, immediate } = arrival.headers;
     const { qp, receive, offset } = this;
     if (kind.bits & Has.FIRST) {
       if (!qp.rq.peek(receive)) return NO_RECEIVE;
       if (this.reliable && (kind.bits & Has.LAST) === 0) qp.holdReceive();
     }
-    const failure = appendReceive(qp, receive, offset, payloadBytes, offset + payloadBytes);
+    const failure = checkReceive(qp, receive, offset + payloadBytes);
     if (failure !== undefined) return failure;
-    if (payloadBytes > 0) copies.commit(CopyOp.PLAIN, payloadBytes);
+    if (arrival.copyPayload(CopyOp.PLAIN, receive.first, offset) !== CopyFault.NONE)
+      return responderFault(kind.op);
     return kind.op === SEND_WITH_INV ? invalidateForPeer(qp, immediate) : undefined;
   }
 
-  private placeWrite({ kind, payloadBytes, remote }: Headers, last: boolean): Failure | undefined {
+  private placeWrite(arrival: Arrival, last: boolean): Failure | undefined {
+    const { kind, payloadBytes, remote } = arrival.headers;
     const { qp, target, offset } = this;
     const { op } = kind;
     const first = (kind.bits & Has.FIRST) !== 0;
     if (first) target.set(remote);
     const forbidden = checkAllowed(qp, op);
     if (forbidden !== undefined) return forbidden;
-    if (op.usesReceive && !qp.rq.peek(this.receive)) return NO_RECEIVE;
+    if (op.usesReceive && !qp.rq.peek()) return NO_RECEIVE;
     const left = target.length - offset - payloadBytes;
     if ((last ? left !== 0 : left <= 0) || target.length > MAX_MESSAGE_BYTES) {
       return refusal(
@@ -180,50 +182,48 @@ export class PacketResponder {
         `the data of a write differs from its declared length of ${target.length} bytes`,
       );
     }
-    const failure = appendRemote(qp, op, target, offset, payloadBytes);
+    const failure = checkRemote(qp, op, target);
     if (failure !== undefined) return first && op.usesReceive ? throughReceive(failure) : failure;
-    if (payloadBytes > 0) copies.commit(left < 8 ? CopyOp.ORDERED : CopyOp.PLAIN, payloadBytes);
-    return undefined;
+    const fault = arrival.copyPayload(left < 8 ? CopyOp.ORDERED : CopyOp.PLAIN, target, offset);
+    return fault === CopyFault.NONE ? undefined : responderFault(op);
   }
 
-  /** A read or an atomic. */
-  private fetch({ headers, link }: Arrival): Failure | undefined {
+  /** A request that has an answer of its own. */
+  private fetch(arrival: Arrival): Failure | undefined {
     const { qp, answers } = this;
-    const { remote, psn } = headers;
+    const { headers, link } = arrival;
+    const { remote, psn, payloadBytes } = headers;
     const { op } = headers.kind;
     const isAtomic = op.opClass === OpClass.ATOMIC;
-    if (remote.length > MAX_MESSAGE_BYTES) return refusal(FAULTS.badSize, `read of ${remote.length} bytes`);
-    if (isAtomic) reserveScratch();
-    copies.begin();
+    if (op.fetches ? remote.length > MAX_MESSAGE_BYTES : remote.length !== 8 || payloadBytes !== 8)
+      return refusal(FAULTS.badSize, `${op.noun} of ${remote.length} bytes`);
     const failure =
       checkAllowed(qp, op) ??
       checkFetch(qp, op, remote, answers.outstanding(link)) ??
-      appendRemote(qp, op, remote, 0, isAtomic ? 8 : 0);
+      checkRemote(qp, op, remote);
     if (failure !== undefined) return failure;
+    const fault = isAtomic ? applyAtomic(headers) : arrival.copyPayload(CopyOp.ORDERED, remote, 0);
+    if (fault !== CopyFault.NONE) return responderFault(op);
 
     answers.msn = (answers.msn + 1) & 0xffffff;
     const fetch = answers.remember(link, psn, packetsFor(remote.length, qp.mtuBytes), isAtomic);
-    if (isAtomic) {
-      const at = runAtomic(headers);
-      fetch.oldLow = scratchWords[at];
-      fetch.oldHigh = scratchWords[at + 1];
-    }
+    fetch.oldLow = scratchWords[0];
+    fetch.oldHigh = scratchWords[1];
     qp.ownRq.ring.expectedPsn = psn + fetch.packets;
     answers.answer(fetch, headers, false);
     return undefined;
   }
 }
 
-/** Finishes the open command, whose source is the target. Returns where the old value is. */
-function runAtomic(headers: Headers): number {
-  const swaps = headers.kind.op.opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
+/** Leaves the old value in the scratch words. */
+function applyAtomic(headers: Headers): CopyFault {
+  const { op } = headers.kind;
+  const swaps = op.atomic === CopyOp.COMPARE_SWAP;
   operands.compareAddLow = swaps ? headers.compareLow : headers.valueLow;
   operands.compareAddHigh = swaps ? headers.compareHigh : headers.valueHigh;
   operands.swapLow = headers.valueLow;
   operands.swapHigh = headers.valueHigh;
-  copies.beginTargets();
-  const at = appendScratch();
-  copies.commitAtomic(swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD, operands);
+  const fault = runAtomic(op.atomic, headers.remote, scratch, operands);
   copies.flush();
-  return at;
+  return fault;
 }

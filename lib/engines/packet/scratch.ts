@@ -1,22 +1,11 @@
-import { copies } from '../../core/memory/copy-queue.js';
+// Buffers through which bytes pass on their way between a header and a user's memory. Each use ends with a flush.
+
+import { MAX_MTU_BYTES } from '../../base/limits.js';
 import { Memory } from '../../core/memory/memory.js';
+import { Range } from '../../core/memory/range.js';
 
-const CELLS = 64;
-const buffer = new ArrayBuffer(CELLS * 8);
-const { slot } = Memory.own(buffer);
-let next = 0;
+const buffer = new ArrayBuffer(MAX_MTU_BYTES);
 
-/** Where atomics' old values pass between host order in memory and the two halves in a header. */
-export const scratchWords = new Int32Array(buffer);
-
-/** Adds 8 bytes to the open copy command, and returns the index of their low word. Call `reserveScratch` first. */
-export function appendScratch(): number {
-  copies.span(slot, next * 8, 8);
-  return 2 * next++;
-}
-
-export function reserveScratch(): void {
-  if (next < CELLS) return;
-  copies.flush();
-  next = 0;
-}
+export const scratch = Range.over(Memory.own(buffer));
+/** The low and the high half of an atomic's old value. */
+export const scratchWords = new Int32Array(buffer, 0, 2);

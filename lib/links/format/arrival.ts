@@ -1,8 +1,11 @@
-import { copies } from '../../core/memory/copy-queue.js';
+import type { CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
 import { Envelope } from '../../core/ip-header.js';
 import { ROCE_PORT } from '../../base/limits.js';
 import type { Link, Path } from '../../core/path.js';
 import { Headers } from './headers.js';
+import { scatter } from '../../core/memory/copy.js';
+import type { Memory } from '../../core/memory/memory.js';
+import type { Range } from '../../core/memory/range.js';
 
 /** Source ports from here up are flow entropy, not places to answer to. */
 const FIRST_ENTROPY_PORT = 0xc000;
@@ -26,13 +29,13 @@ export class Arrival {
   constructor(
     readonly link: Link,
     readonly view: DataView,
-    readonly slot: number,
+    private readonly memory: Memory,
   ) {}
 
-  /** Adds the payload to the open copy command. */
-  appendPayload(): void {
+  /** Copies the payload into a checked list, `skip` bytes in. */
+  copyPayload(op: CopyOp, to: Range, skip: number): CopyFault {
     const { kind, payloadBytes } = this.headers;
-    if (payloadBytes > 0) copies.span(this.slot, this.offset + kind.headerBytes, payloadBytes);
+    return scatter(op, to, skip, this.memory, this.offset + kind.headerBytes, payloadBytes);
   }
 
   /** PK-9. A peer on a port of its own choosing is one of ours, and sends from that port too. */

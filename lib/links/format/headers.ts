@@ -2,6 +2,8 @@ import { Range } from '../../core/memory/range.js';
 import { ACKNOWLEDGE, BTH_BYTES, Has, KINDS, type PacketKind } from './opcodes.js';
 
 const TWO_TO_32 = 2 ** 32;
+/** Where bit 53 of an address lies in its high word. */
+const TOP_SHIFT = 21;
 
 /** The transport headers of one packet. Which fields count depends on `kind`; 32-bit ones are signed. */
 export class Headers {
@@ -14,7 +16,6 @@ export class Headers {
   psn = 0;
   qkey = 0;
   srcQp = 0;
-  /** From 2^53 on its address is rounded, which no key of ours can tell; the halves below are exact. */
   readonly remote = new Range();
   addressHigh = 0;
   addressLow = 0;
@@ -33,16 +34,11 @@ export class Headers {
     return this.kind.headerBytes + ((this.payloadBytes + 3) & ~3);
   }
 
-  setAddress(range: Range, wide: bigint | undefined, offset: number): void {
-    if (wide === undefined) {
-      const address = range.addr + offset;
-      this.addressHigh = (address / TWO_TO_32) | 0;
-      this.addressLow = address | 0;
-      return;
-    }
-    const address = wide + BigInt(offset);
-    this.addressHigh = Number(BigInt.asIntN(32, address >> 32n));
-    this.addressLow = Number(BigInt.asIntN(32, address));
+  setAddress({ addr, addrTop }: Range, offset: number): void {
+    const high = Math.floor(addr / TWO_TO_32);
+    const low = addr - high * TWO_TO_32 + offset;
+    this.addressHigh = ((addrTop << TOP_SHIFT) + high + (low >= TWO_TO_32 ? 1 : 0)) | 0;
+    this.addressLow = low | 0;
   }
 
   /** Writes the headers and the padding. The payload is copied in later. */
@@ -105,7 +101,8 @@ export class Headers {
     const { remote } = this;
     this.addressHigh = view.getInt32(at);
     this.addressLow = view.getInt32(at + 4);
-    remote.addr = (this.addressHigh >>> 0) * TWO_TO_32 + (this.addressLow >>> 0);
+    remote.addrTop = this.addressHigh >>> TOP_SHIFT;
+    remote.addr = (this.addressHigh & ((1 << TOP_SHIFT) - 1)) * TWO_TO_32 + (this.addressLow >>> 0);
     remote.key = view.getInt32(at + 8);
     remote.length = atomic ? 8 : view.getUint32(at + 12);
     if (!atomic) return;

@@ -47,7 +47,7 @@ export class PacketKind {
 }
 
 const { SEND, SEND_WITH_IMM, SEND_WITH_INV, RDMA_WRITE, RDMA_WRITE_WITH_IMM, RDMA_READ } = WrOpcode;
-const { ATOMIC_CMP_AND_SWP, ATOMIC_FETCH_AND_ADD } = WrOpcode;
+const { ATOMIC_CMP_AND_SWP, ATOMIC_FETCH_AND_ADD, ATOMIC_WRITE } = WrOpcode;
 const { RC, UC, UD } = QpType;
 
 /** By the low five bits of the opcode. The top three name the transport. */
@@ -75,6 +75,7 @@ const ROWS: [code: number, WrOpcode, bits: number, QpType[]][] = [
   [0x14, ATOMIC_FETCH_AND_ADD, Has.ONLY | Has.ATOMIC_ETH, [RC]],
   [0x16, SEND_WITH_INV, Has.PAYLOAD | Has.LAST | Has.IMMEDIATE, [RC]],
   [0x17, SEND_WITH_INV, Has.PAYLOAD | Has.ONLY | Has.IMMEDIATE, [RC]],
+  [0x1d, ATOMIC_WRITE, Has.PAYLOAD | Has.ONLY | Has.RETH, [RC]],
 ];
 
 const TRANSPORT_BITS = { [RC]: 0x00, [UC]: 0x20, [UD]: 0x60 };
@@ -119,8 +120,9 @@ export const READ_RESPONSES = [0x0e, 0x0d, 0x0f, 0x10].map(kindOf);
 
 /** The request packets of one transport, by `WrOpcode` * 4 + `place`. */
 function requestsOf(type: QpType): PacketKind[] {
-  return Array.from({ length: (SEND_WITH_INV + 1) * 4 }, (_, index) => {
-    const whole = OPERATIONS[index >> 2]!;
+  return Array.from({ length: (ATOMIC_WRITE + 1) * 4 }, (_, index) => {
+    const whole = OPERATIONS[index >> 2];
+    if (whole === undefined) return UNKNOWN_RC;
     const position = PLACES[index & 3];
     const hidesEnding = !(position & Has.LAST) && whole.wcFlags & (WcFlags.WITH_IMM | WcFlags.WITH_INV);
     const shown = hidesEnding ? operation(whole.opClass === OpClass.SEND ? SEND : RDMA_WRITE) : whole;

@@ -13,16 +13,19 @@ import { SharedKeys } from './shared-keys.js';
 
 /** A mapping of ours cannot be detached. */
 const ALWAYS_THERE = new Uint8Array(1);
+const MOST_VIEWED_BYTES = 2 ** 26;
 
 function importMemory(fd: number): Memory | undefined {
   const mapped = fd < 0 ? fd : native.importSegment(fd);
   if (typeof mapped === 'number') return undefined;
-  return new Memory(ALWAYS_THERE, mapped.bytes, {
-    slot: mapped.slot,
-    segment: 0,
-    segmentOffset: 0,
-    pageOffset: 0,
-  });
+  const { slot, bytes } = mapped;
+  // V8 takes a view for so much memory of its own, and answers a huge one with full collections.
+  const view = (): Uint8Array | undefined => {
+    const buffer = bytes > MOST_VIEWED_BYTES ? undefined : viewOf(memory, 0, bytes);
+    return buffer && new Uint8Array(buffer);
+  };
+  const memory = new Memory(ALWAYS_THERE, bytes, { slot, segment: 0, segmentOffset: 0, pageOffset: 0 }, view);
+  return memory;
 }
 
 function viewOf(memory: Memory | undefined, offset: number, bytes: number): ArrayBuffer | undefined {

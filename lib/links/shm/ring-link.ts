@@ -1,15 +1,11 @@
-import { alikeRows, Row, type Burst } from '../../core/queues/burst.js';
 import { Summary } from '../../core/queues/completion-queue.js';
 import type { Context } from '../../core/context.js';
-import { rows } from '../../core/memory/copy-queue.js';
 import { orThrow } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
 import { MAX_MTU_BYTES, ROCE_PORT } from '../../base/limits.js';
 import { Memory } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
 import type { Path } from '../../core/path.js';
-import { receiveSummary } from '../../core/queues/queue-pair.js';
-import { Flag } from '../../core/queues/send-queue.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
 import { fence } from '../../base/barrier.js';
@@ -17,15 +13,7 @@ import { BatchingLink } from '../batching-link.js';
 import { reactor, type MemorySource } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, LinkWord } from './layout.js';
-import {
-  hasImmediate,
-  Record,
-  recordBytes,
-  RING_BYTES,
-  RingWriter,
-  type FilledReceives,
-  type RingReader,
-} from './ring.js';
+import { Record, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
@@ -43,12 +31,11 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   readonly mtuBytes = MAX_MTU_BYTES;
   readonly bufferBytes = Segment.RING_BYTES;
   readonly view: DataView;
-  readonly slot: number;
   protected readonly buffer = orThrow(
     native.alloc(Segment.BYTES, true),
     'make a link to a peer on this host',
   );
-  protected readonly memory = Memory.own(this.buffer);
+  readonly memory = Memory.own(this.buffer);
   protected readonly words = new Int32Array(this.buffer);
   private readonly writer = new RingWriter(this.words);
   /** Undefined until the peer's greeting has been read. */
@@ -71,7 +58,6 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   ) {
     super(context, deliver);
     this.view = new DataView(this.buffer);
-    this.slot = this.memory.slot;
   }
 
   abstract progress(): void;
@@ -145,24 +131,9 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     Buffer.from(this.buffer).write(reason, (at << 2) + PACKET_AT, 'latin1');
   }
 
-  /** Publishes the records and empties `filled`. The room has been checked. */
-  addReceived(qpn: number, filled: FilledReceives): void {
-    const { words: records, wordsUsed } = filled;
-    filled.wordsUsed = filled.receives = 0;
-    for (let from = 0; from < wordsUsed; from += 3)
-      this.writer.addReceived(records[from], qpn, records[from + 1], records[from + 2]);
-    this.writer.publish();
-  }
-
-  /** The same for the first rows of a burst. */
-  addReceivedRows(qpn: number, burst: Burst, count: number): void {
-    const { writer } = this;
-    const summary = receiveSummary(burst.op, (burst.flags & Flag.SOLICITED) !== 0);
-    for (let row = 0, alike = alikeRows(burst, count); row < count; row += alike) {
-      const last = hasImmediate(summary) ? burst.immediates[row] : alike;
-      writer.addReceived(summary, qpn, rows[(row << Row.SHIFT) + Row.BYTES], last);
-    }
-    writer.publish();
+  /** Tells of a receive that we have filled. The room has been checked. */
+  addReceived(qpn: number, summary: number, bytes: number, immediate: number): void {
+    this.writer.addReceived(summary, qpn, bytes, immediate);
   }
 
   sleep(): void {
@@ -180,7 +151,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   protected attach(imports: Imports): void {
     this.imports = imports;
-    this.arrival = new Arrival(this, new DataView(imports.buffer), imports.memory.slot);
+    this.arrival = new Arrival(this, new DataView(imports.buffer), imports.memory);
     this.arrival.envelope.source = this.peerGid;
     this.arrival.envelope.destinationPort = ROCE_PORT;
   }
@@ -245,10 +216,9 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   private onReceived(summary: number, qpn: number, bytes: number, last: number): void {
     const qp = this.context.queuePairs.get(qpn);
-    const count = hasImmediate(summary) ? 1 : last;
-    if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held < count)
+    if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held === 0)
       this.context.counters.drop_no_qp++;
-    else if (count > 0) qp.reportReceives(count, summary, bytes, last);
+    else qp.reportReceive(qp.ownRq.claim(), summary, bytes, last, 0, 0);
   }
 
   /** Returns the size of the record, or 0 if it is none. */

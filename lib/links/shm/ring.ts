@@ -2,7 +2,6 @@
 // zero. The writer clears the word behind its last record and then stores the first record's word, so the
 // reader polls the very cache line that brings the news.
 
-import { Summary } from '../../core/queues/completion-queue.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Segment } from './layout.js';
 
@@ -34,31 +33,6 @@ export function recordBytes(contentBytes: number): number {
 
 function wordAt(position: number): number {
   return (Segment.RING_AT + (position & MASK)) >> 2;
-}
-
-export function hasImmediate(summary: number): boolean {
-  return (summary & Summary.UNUSUAL) !== 0;
-}
-
-/** The receives that a visit has filled, as the words of their records. They wait here until the data has landed. */
-export class FilledReceives {
-  static readonly MOST = 64;
-  readonly words = new Int32Array(3 * FilledReceives.MOST);
-  wordsUsed = 0;
-  receives = 0;
-
-  add(summary: number, bytes: number, immediate: number): void {
-    const { words, wordsUsed: at } = this;
-    const counts = !hasImmediate(summary);
-    this.receives++;
-    if (counts && at > 0 && words[at - 2] === bytes && words[at - 3] === summary) words[at - 1]++;
-    else {
-      words[at + 2] = counts ? 1 : immediate;
-      words[at + 1] = bytes;
-      words[at] = summary;
-      this.wordsUsed = at + 3;
-    }
-  }
 }
 
 export class RingWriter {

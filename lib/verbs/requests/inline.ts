@@ -1,4 +1,4 @@
-import { copies, CopyOp } from '../../core/memory/copy-queue.js';
+import { copies, CopyFault } from '../../core/memory/copy-queue.js';
 import { hex, invalid } from '../../base/errors.js';
 import { Right, type Grant } from '../../core/memory/grant.js';
 import type { KeyTable } from '../../core/memory/keys.js';
@@ -8,23 +8,28 @@ import { address, bytes, isBytes, object, word, type Unchecked } from '../argume
 import { slotAt } from '../mr.js';
 import { badSgList } from './sg-list.js';
 import type { Sge } from '../work-requests.js';
+import { gather } from '../../core/memory/copy.js';
+import { isGone } from '../../core/memory/memory.js';
+import { UNREACHABLE } from '../../core/rules/failure.js';
 
 const range = new Range();
 
-function holdsRange(grant: Grant | undefined): grant is Grant {
+function holdsRange(grant: Grant | undefined): boolean {
   return grant?.permits(range, grant.pd, Right.GATHER) === true;
 }
 
 /** Inline data needs no key, but the key is the quickest way from our made-up address to the bytes. */
-function findRegion(keys: KeyTable, lkey: unknown): Grant {
+function placeRange(keys: KeyTable, lkey: unknown): void {
   const named = typeof lkey === 'number' ? keys.find(lkey | 0) : undefined;
-  if (holdsRange(named)) return named;
-  const placed = keys.at(slotAt(range.addr));
-  const found = holdsRange(placed) ? placed : keys.all().find(holdsRange);
-  if (found !== undefined) return found;
+  if (holdsRange(named) || holdsRange(keys.at(slotAt(range.addr))) || keys.all().some(holdsRange)) return;
   throw invalid(
     `no live region holds ${range.length} bytes at ${hex(range.addr)}; inline data can also be given as plain bytes`,
   );
+}
+
+/** Spares the usual entry the test for bytes, which is a call into Node. */
+function isSge(entry: unknown): boolean {
+  return typeof entry === 'object' && entry !== null && 'addr' in entry;
 }
 
 function tooLong(sq: SendQueue, length: number): Error {
@@ -50,13 +55,9 @@ function copySge(
   if (take === 0) return 0;
   range.addr = address('addr', addr);
   range.length = take;
-  const region = findRegion(keys, lkey);
-  const { slot } = sq.inlineMemory();
-  copies.begin();
-  region.append(range, 0, take);
-  copies.beginTargets();
-  copies.span(slot, at, take);
-  copies.commit(CopyOp.STAGING, take);
+  placeRange(keys, lkey);
+  if (gather(sq.inlineMemory(), at, range, 0, take) !== CopyFault.NONE)
+    throw invalid(`inline data in ${UNREACHABLE}`);
   copies.flush();
   return take;
 }
@@ -70,9 +71,14 @@ export function readInline(sgList: unknown, request: SendRequest, sq: SendQueue,
     const entry: unknown = list[index];
     const at = request.inlineOffset + total;
     const room = sq.maxInline - total;
-    if (!isBytes(entry)) total += copySge(sq, keys, object('an sg_list entry', entry), at, room);
+    // An empty array takes the long way, which tells whether it is detached.
+    if (entry instanceof Uint8Array && !isGone(entry)) total += copyBytes(sq, entry, at, room);
+    else if (isSge(entry) || !isBytes(entry))
+      total += copySge(sq, keys, object('an sg_list entry', entry), at, room);
     else total += copyBytes(sq, bytes('an sg_list entry', entry), at, room);
   }
-  request.local.count = 0;
-  request.local.bytes = total;
+  const { local } = request;
+  local.count = total === 0 ? 0 : 1;
+  local.bytes = local.first.length = total;
+  if (total > 0) local.first.place(sq.inlineMemory(), request.inlineOffset);
 }

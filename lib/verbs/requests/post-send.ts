@@ -1,19 +1,18 @@
 import { endCall } from '../../core/after-call.js';
-import { Burst, Row } from '../../core/queues/burst.js';
 import { QpState, QpType, WcFlags, WrOpcode } from '../../base/constants.js';
 import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
 import { OpClass, OPERATIONS, type Operation } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import { completeChannel, postChannel, trace } from '../../core/trace.js';
+import { postChannel, trace } from '../../core/trace.js';
 import { Ah } from '../ah.js';
 import { flags, integer, word } from '../arguments.js';
 import { readInline } from './inline.js';
 import { sibling, type Lifetime } from '../lifetime.js';
 import { readLocalRequest } from './local-requests.js';
 import { markBad, queueFull, reentered } from './post-recv.js';
-import { readBurst, unpackRow } from './read-burst.js';
 import { readSgList } from './sg-list.js';
+import { splitAddress } from '../../core/memory/range.js';
 
 /** Any work request, before it has been checked. */
 interface Unchecked {
@@ -34,10 +33,6 @@ interface Unchecked {
 
 const { RTS } = QpState;
 const WITH_IMM: number = WcFlags.WITH_IMM;
-
-const burst = new Burst();
-/** A getter may post to another queue pair while a burst is being read. */
-let burstInUse = false;
 
 const operand = new BigInt64Array(1);
 /** The low and the high half of the operand last read. */
@@ -67,8 +62,7 @@ function readWideAddress(value: unknown, request: SendRequest): void {
   if (typeof value !== 'bigint' || BigInt.asUintN(64, value) !== value) {
     throw badArgument('remote_addr', value, 'an integer from 0 to 2^53 - 1, or a bigint up to 2^64 - 1');
   }
-  request.remote.addr = Number(value);
-  request.wideAddress = Number.isSafeInteger(request.remote.addr) ? undefined : value;
+  Object.assign(request.remote, splitAddress(value));
 }
 
 function readRemote(wr: Unchecked, request: SendRequest): void {
@@ -76,7 +70,7 @@ function readRemote(wr: Unchecked, request: SendRequest): void {
   const addr = wr.remote_addr;
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) {
     remote.addr = addr;
-    request.wideAddress = undefined;
+    remote.addrTop = 0;
   } else readWideAddress(addr, request);
   remote.key = word('rkey', wr.rkey);
   remote.length = request.local.bytes;
@@ -85,10 +79,7 @@ function readRemote(wr: Unchecked, request: SendRequest): void {
 /** Takes lists of send requests for one queue pair (WR-1, WR-2). */
 export class SendPoster {
   private readonly isDatagram: boolean;
-  private readonly single: unknown[] = [undefined];
   private posting = false;
-  /** Of the request being read. */
-  private index = 0;
 
   constructor(
     private readonly qp: QueuePair,
@@ -101,62 +92,22 @@ export class SendPoster {
   post(wr: unknown): void {
     const { qp } = this;
     if (this.posting) throw reentered();
-    this.index = 0;
+    let index = 0;
     this.posting = true;
     try {
       if (qp.state < RTS) throw this.wrongState();
       qp.sq.rewindIfIdle();
-      const list = Array.isArray(wr) ? (wr as unknown[]) : this.listOf(wr);
-      for (const { length } = list; this.index < length;) {
-        if (this.addBurst(list, length)) continue;
-        this.add(list[this.index]);
-        this.index++;
-      }
+      if (!Array.isArray(wr)) this.add(wr);
+      else for (const { length } = wr; index < length; index++) this.add(wr[index]);
     } catch (error) {
-      throw markBad(error, this.index);
+      throw markBad(error, index);
     } finally {
       this.posting = false;
-      this.single[0] = undefined;
       if (qp.sq.done !== qp.sq.posted) qp.kick();
       // Acknowledgements that have come since the last call may have opened the window.
       if (qp.sq.next !== qp.sq.posted && qp.sendCq.networkUsers > 0) qp.context.runtime.progress(true);
       endCall();
     }
-  }
-
-  private listOf(wr: unknown): unknown[] {
-    this.single[0] = wr;
-    return this.single;
-  }
-
-  /** Takes the next requests as a burst, if they are one and nothing is ahead of them. */
-  private addBurst(list: unknown[], length: number): boolean {
-    const { qp } = this;
-    const { sq } = qp;
-    if (qp.engine.runBurst === undefined || sq.done !== sq.posted || sq.maxSge === 0 || burstInUse)
-      return false;
-    if (postChannel.hasSubscribers || completeChannel.hasSubscribers) return false;
-    const most = Math.min(length - this.index, sq.slots.capacity - sq.slots.used, Row.MOST);
-    burstInUse = true;
-    try {
-      readBurst(burst, list, this.index, most, qp);
-    } finally {
-      burstInUse = false;
-      if (burst.count > 0) this.runBurst();
-    }
-    return burst.count > 0;
-  }
-
-  private runBurst(): void {
-    const { qp } = this;
-    const { count } = burst;
-    if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
-    const done = qp.state === RTS && count <= qp.sendCq.free ? (qp.engine.runBurst?.(burst) ?? 0) : 0;
-    for (let row = done; row < count; row++) {
-      unpackRow(burst, row, qp.sq.vacancy());
-      qp.sq.push();
-    }
-    this.index += count;
   }
 
   private add(given: unknown): void {
@@ -191,7 +142,7 @@ export class SendPoster {
     if ((request.flags & Flag.INLINE) === 0) {
       request.local.count = request.local.bytes = 0;
       request.apply = readLocalRequest(op.opcode, wr, qp, this.lifetime);
-    } else if (op.opClass <= OpClass.WRITE) readInline(wr.sg_list, request, qp.sq, qp.keys);
+    } else if (!op.fetches && op.opClass !== OpClass.LOCAL) readInline(wr.sg_list, request, qp.sq, qp.keys);
     else throw invalid(`send_flags has INLINE, which only a send or a write takes, not ${op.name}`);
   }
 
@@ -207,7 +158,7 @@ export class SendPoster {
       request.pathPd = ah.pd.domain.id;
       request.remoteQpn = integer('remote_qpn', wr.remote_qpn, 0, 0xffffff);
       request.remoteQkey = word('remote_qkey', wr.remote_qkey);
-    } else if (qp.maxRdAtomic === 0 && (op.opClass === OpClass.READ || op.opClass === OpClass.ATOMIC)) {
+    } else if (qp.maxRdAtomic === 0 && op.opClass > OpClass.WRITE && op.opClass !== OpClass.LOCAL) {
       throw invalid(`${op.name} needs a max_rd_atomic above 0`);
     }
   }
