@@ -45,7 +45,7 @@ export class Lifetime {
     private readonly teardown: Teardown,
     readonly quotas: Quotas,
     private readonly quota?: Quota,
-    private readonly parents: readonly Lifetime[] = [],
+    private parents: readonly Lifetime[] = [],
   ) {
     if (quota !== undefined) quotas.count(quota, 1);
     for (const parent of parents) (parent.dependents ??= new Set()).add(this);
@@ -54,6 +54,13 @@ export class Lifetime {
   /** DS-4 */
   check(): void {
     if (this.closed) throw invalid(`the ${this.noun} is closed`);
+  }
+
+  /** Gives it one parent in place of those that it had. */
+  moveTo(parent: Lifetime): void {
+    for (const old of this.parents) old.dependents?.delete(this);
+    this.parents = [parent];
+    (parent.dependents ??= new Set()).add(this);
   }
 
   close(): void {

@@ -1,11 +1,13 @@
 import { Access } from '../base/constants.js';
 import type { Visit } from '../core/memory/domain.js';
-import { badArgument } from '../base/errors.js';
-import type { Grant } from '../core/memory/grant.js';
+import { badArgument, invalid, VerbsError } from '../base/errors.js';
+import { Right, type Grant } from '../core/memory/grant.js';
 import { withTag, type KeyTable } from '../core/memory/keys.js';
-import { release } from '../core/rules/rebinding.js';
-import { word } from './arguments.js';
-import { peerIsStuck, Resource, type Lifetime } from './lifetime.js';
+import { lacksLocalWrite, release } from '../core/rules/rebinding.js';
+import { accessFlags, bytes, fields, integer, iovaOf, word } from './arguments.js';
+import { peerIsStuck, Resource, sibling, type Lifetime } from './lifetime.js';
+import { LIMITS } from '../base/limits.js';
+import { Memory } from '../core/memory/memory.js';
 import { windowOf } from './mw.js';
 import type { Pd } from './pd.js';
 import type { Bytes, RemoteMemory, Sge } from './work-requests.js';
@@ -26,6 +28,20 @@ export function slotAt(address: number): number {
   return Math.floor(address / ADDRESSES_PER_SLOT) - 1;
 }
 
+/** Checks what a region is to be registered with (MR-1, MR-5). */
+export function readRegion(
+  access: unknown,
+  iova: unknown,
+  length: number,
+): { rights: number; start: number | undefined } {
+  const rights = accessFlags('access', access);
+  const start = iovaOf(iova, rights, length);
+  if (lacksLocalWrite(rights, rights))
+    throw invalid('access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE');
+  integer("the buffer's length", length, 0, LIMITS.max_mr_size);
+  return { rights, start };
+}
+
 /** The same key with the next tag, for a `REG_MR` or `BIND_MW` work request. */
 export function inc_rkey(rkey: number): number {
   const key = word('rkey', rkey);
@@ -35,11 +51,11 @@ export function inc_rkey(rkey: number): number {
 /** A memory region: bytes that work requests can name. */
 export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends Resource {
   /** Its protection domain. */
-  readonly pd: Pd;
+  readonly pd!: Pd;
   /** What was registered; `undefined` for a region from `alloc_mr`. */
-  readonly buffer: Contents;
+  readonly buffer!: Contents;
   /** Whether it lies in `alloc` memory, which peers on this host reach directly. */
-  readonly shared: boolean;
+  readonly shared!: boolean;
   /** @internal */
   readonly lifetime: Lifetime;
   /** @internal */
@@ -50,12 +66,9 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
   /** @internal The grant has its key. */
   constructor(pd: Pd, grant: Grant, buffer: Contents, maxSegments: number) {
     super();
-    this.pd = pd;
     this.grant = grant;
-    this.buffer = buffer;
     this.maxSegments = maxSegments;
-    this.shared = grant.memory.segment !== 0;
-    if (this.shared && grant.rights & PEER_RIGHTS) pd.domain.share(grant);
+    this.#open(pd, buffer);
     this.lifetime = pd.adopt('memory region', 'max_mr', {
       obstacle: () => (grant.windows?.size ? 'a window is bound to it' : undefined),
       clearObstacle() {
@@ -105,6 +118,56 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
     return { addr: grant.start + offset, length: checked, rkey: grant.key };
   }
 
+  /**
+   * Changes its memory, its rights or its domain, as if it were closed and registered anew, but under the same keys.
+   * Read `addr` again after a change of `buffer`. If it throws, nothing has changed.
+   */
+  rereg_mr(changes: { buffer?: Contents; access?: number; pd?: Pd }): void {
+    const given = fields('changes', changes, ['buffer', 'access', 'pd']);
+    const view = given.buffer === undefined ? undefined : bytes('buffer', given.buffer);
+    // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- importing the class would make a circle
+    const pd = sibling('pd', given.pd ?? this.pd, this.pd.constructor as typeof Pd, this.lifetime);
+    const memory = view && Memory.borrow(view);
+    try {
+      // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- it has been found to be bytes
+      this.reregister(pd, given.access, memory, undefined, (given.buffer ?? this.buffer) as Contents);
+    } catch (error) {
+      memory?.release();
+      throw error;
+    }
+  }
+
+  /** @internal What is undefined stays as it is. Once this has returned, the region releases `memory`. */
+  reregister(pd: Pd, access: unknown, memory?: Memory, iova?: number, buffer = this.buffer): void {
+    const { grant } = this;
+    const { length, pageOffset } = memory ?? grant.memory;
+    const { rights, start } = readRegion(access ?? grant.rights & ~Right.GATHER, iova, length);
+    this.lifetime.check();
+    if (grant.kind !== 'region')
+      throw invalid('a region from alloc_mr is changed by REG_MR, not by rereg_mr');
+    if (grant.windows?.size)
+      throw new VerbsError('EBUSY', 'cannot change the memory region: a window is bound to it');
+    // A made-up address keeps the alignment of its memory.
+    const isMadeUp = slotAt(grant.start) === pd.device.context.keys.table.slotOf(grant.key);
+    const addr = start ?? (isMadeUp ? grant.start - (grant.start % 8) + (pageOffset & 7) : grant.start);
+    iovaOf(addr, 0, length);
+    this.#shutPeersOut('change the memory region');
+    if (memory !== undefined) release(grant);
+    grant.cover(memory ?? grant.memory, 0, addr, length, rights | Right.GATHER);
+    grant.pd = pd.domain.id;
+    this.lifetime.moveTo(pd.lifetime);
+    this.#open(pd, buffer);
+  }
+
+  #open(pd: Pd, buffer: Contents): void {
+    const { grant } = this;
+    const writable: { pd: Pd; buffer: Contents; shared: boolean } = this;
+    writable.pd = pd;
+    writable.buffer = buffer;
+    writable.shared = grant.memory.segment !== 0;
+    if (this.shared && grant.rights & PEER_RIGHTS) pd.domain.share(grant);
+  }
+
   /** @internal Closes it without blocking, once no peer is in mid-copy. No new request reaches it meanwhile. */
   async closeSoon(): Promise<void> {
     const visits = this.#unshare();
@@ -124,9 +187,12 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
 
   #shutPeersOut(action: string): void {
     const { domain } = this.pd;
-    if (this.#unshare().every((visit) => visit.wait())) return;
-    domain.share(this.grant);
-    throw peerIsStuck(action);
+    if (!this.#unshare().every((visit) => visit.wait())) {
+      domain.share(this.grant);
+      throw peerIsStuck(action);
+    }
+    // Their senders have been told that small messages arrived, which may still be in the ring.
+    if (this.shared && this.grant.rights & Access.LOCAL_WRITE) domain.merge();
   }
 
   /** A range that leaves the region is allowed here: as on hardware, it fails in the request that uses it (WR-3). */

@@ -1,39 +1,24 @@
 import { MwType } from '../base/constants.js';
 import type { WorkCompletion } from '../base/completion.js';
 import { Domain } from '../core/memory/domain.js';
-import { badArgument, invalid, VerbsError } from '../base/errors.js';
+import { badArgument, VerbsError } from '../base/errors.js';
 import { Grant, Right } from '../core/memory/grant.js';
 import { readGrh } from '../core/ip-header.js';
 import { GRH_BYTES, LIMITS, MANAGEMENT_QPN } from '../base/limits.js';
 import { Memory } from '../core/memory/memory.js';
-import { lacksLocalWrite } from '../core/rules/rebinding.js';
 import { replyPort } from '../links/format/arrival.js';
 import { Ah } from './ah.js';
-import { accessFlags, bytes, fields, integer, iovaOf, object, oneOf, type Unchecked } from './arguments.js';
+import { bytes, fields, integer, object, oneOf, type Unchecked } from './arguments.js';
 import type { AhAttr, QpInitAttr } from './attributes.js';
 import type { Device } from './device.js';
 import { Lifetime, Resource, type Teardown, type Quota } from './lifetime.js';
-import { addressFor, Mr } from './mr.js';
+import { addressFor, Mr, readRegion } from './mr.js';
 import { Mw } from './mw.js';
 import { readQpInit } from './qp-init.js';
 import { Qp } from './qp.js';
 import { Srq } from './srq.js';
 import type { Bytes } from './work-requests.js';
 import { splitAddress } from '../core/memory/range.js';
-
-/** MR-1, MR-5 */
-function readRegion(
-  access: unknown,
-  iova: unknown,
-  length: number,
-): { rights: number; start: number | undefined } {
-  const rights = accessFlags('access', access);
-  const start = iovaOf(iova, rights, length);
-  if (lacksLocalWrite(rights, rights))
-    throw invalid('access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE');
-  integer("the buffer's length", length, 0, LIMITS.max_mr_size);
-  return { rights, start };
-}
 
 /** A protection domain. A key works only on the queue pairs of its own. */
 export class Pd extends Resource {

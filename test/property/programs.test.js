@@ -66,7 +66,7 @@ async function compare(name, seed, remote) {
 const BOTH_WAYS = ['loopback_messages', 'port_xmit_packets'];
 
 test.for([
-  ['sim', 80, ['duplicate_requests', 'drop_bad_icrc', 'implied_naks', 'rnr_naks_sent', 'timeouts']],
+  ['sim', 160, ['duplicate_requests', 'drop_bad_icrc', 'implied_naks', 'rnr_naks_sent', 'timeouts']],
   ['udp', 12, ['port_xmit_packets']],
   ['worker', 10, BOTH_WAYS],
   ['process', 10, BOTH_WAYS],

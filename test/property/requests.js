@@ -14,7 +14,7 @@ const ALIKE = ['SEND', 'RDMA_WRITE', 'RDMA_READ'];
 const TRANSFERS = [...ALIKE, ...ALIKE, 'SEND_WITH_IMM', 'RDMA_WRITE_WITH_IMM'];
 const ATOMICS = ['ATOMIC_FETCH_AND_ADD', 'ATOMIC_CMP_AND_SWP'];
 
-export const isFetch = ({ opcode }) => /READ|ATOMIC/.test(opcode);
+export const isFetch = ({ opcode }) => /READ|ATOMIC_[FC]/.test(opcode);
 export const bytesIn = (pieces) => pieces.reduce((sum, { length }) => sum + length, 0);
 
 export class Requests {
@@ -30,6 +30,7 @@ export class Requests {
   next(grants) {
     const dice = this.#dice;
     if (dice.chance(0.1)) return this.#run();
+    if (dice.chance(0.05)) return [this.#atomicWrite()];
     if (dice.chance(0.25)) return [this.#atomic()];
     return [this.transfer(dice.pick(TRANSFERS), dice.chance(0.5) ? dice.pick(grants) : undefined)];
   }
@@ -66,9 +67,17 @@ export class Requests {
     return { ...this.#flags(), opcode: 'LOCAL_INV', local: [], invalidates: id };
   }
 
+  #word() {
+    return { region: this.#dice.between(0, 1), offset: 8 * this.#dice.between(0, SPACE / 8 - 1), length: 8 };
+  }
+
+  #atomicWrite() {
+    return { ...this.#flags(), opcode: 'ATOMIC_WRITE', local: this.#list(8), remote: this.#word() };
+  }
+
   #atomic() {
     const dice = this.#dice;
-    const anywhere = { region: dice.between(0, 1), offset: 8 * dice.between(0, SPACE / 8 - 1), length: 8 };
+    const anywhere = this.#word();
     const wide = () => new BigUint64Array(dice.bytes(8).buffer)[0];
     const small = () => BigInt(dice.between(0, 2));
     const fields = dice.pick([
@@ -79,7 +88,7 @@ export class Requests {
     return { ...this.#flags(), local: this.#list(8), ...fields };
   }
 
-  /** What the device takes as one burst: one opcode, one key at each end, and one entry of at most a packet. */
+  /** A stream of small requests: one opcode, one key at each end, and one entry of at most a packet. */
   #run() {
     const dice = this.#dice;
     const [opcode, here, there] = [dice.pick(ALIKE), dice.between(0, 1), dice.between(0, 1)];
@@ -112,7 +121,10 @@ export class Requests {
   }
 
   #piece(length, region = this.#dice.between(0, 1), within = WHOLE) {
-    return { region, offset: within.offset + this.#dice.between(0, within.length - length), length };
+    const offset = within.offset + this.#dice.between(0, within.length - length);
+    // Small copies between aligned places take a way of their own.
+    const aligned = offset - (offset % 8);
+    return { region, offset: aligned >= within.offset && this.#dice.chance(0.7) ? aligned : offset, length };
   }
 
   /** Up to four pieces, which may be empty. */
