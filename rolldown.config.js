@@ -35,7 +35,7 @@ export default defineConfig({
       groups: [
         // `soft-rdma build` needs these when there is no addon to load.
         { name: 'basics', test: /base\/(package-root|sizes)/, priority: 1 },
-        { name: 'library', test: /compiled\/(?!cli\/|index|sim\/index)/ },
+        { name: 'library', test: /compiled\/(?!cli\/|uverbs\/|index|sim\/index)/ },
       ],
     },
   },

@@ -16,6 +16,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exportEvents(exports);
   exportChannels(exports);
   exportUdp(exports);
+  exportPrograms(exports, slots);
   return exports;
 }
 

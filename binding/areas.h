@@ -11,6 +11,7 @@ void exportMemory(Napi::Object exports, Slots& slots);
 void exportCopy(Napi::Env env, Napi::Object exports, Slots& slots);
 void exportEvents(Napi::Object exports);
 void exportChannels(Napi::Object exports);
+void exportPrograms(Napi::Object exports, Slots& slots);
 void exportUdp(Napi::Object exports);
 
 }  // namespace soft_rdma

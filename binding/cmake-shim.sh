@@ -1,3 +1,6 @@
 #!/bin/sh
 # prebuildify can only call node-gyp. This stands in for it, and ignores node-gyp's arguments.
-exec cmake-js build --parallel "$(nproc)"
+set -e
+cmake-js build --parallel "$(nproc)"
+# prebuildify then moves the addon to the same folder. install makes a new file, which harms no running program.
+install -D -s -t "prebuilds/linux-$(node -p process.arch)" build/Release/soft-rdma-preload.so

@@ -3,7 +3,8 @@
  * thread and are released when it ends. A failed system call is returned as a negative errno. A wrong
  * argument throws and touches nothing.
  */
-export interface Native extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp {}
+export interface Native
+  extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp, NativePrograms {}
 
 type NegativeErrno = number;
 
@@ -151,6 +152,27 @@ interface NativeChannels {
   channelReceive(fd: number, into: Uint8Array, attachedFd: Int32Array): number;
   /** Whether the other end is closed, even behind unread messages. */
   channelHungUp(fd: number): boolean;
+}
+
+/** For the device of `soft-rdma run`. */
+interface NativePrograms {
+  /** A sealed memfd that takes memory only where it is touched. */
+  createSparseFile(bytes: number): number;
+  mapSparseFile(fd: number, offset: number, bytes: number): ArrayBuffer | NegativeErrno;
+  /** Gives the pages back. Mappings stay safe to touch. */
+  punchSparseFile(fd: number, offset: number, bytes: number): void;
+  /** The blocking read end of a pipe that has no writer yet. */
+  openPipe(): number;
+  /** 0 if the other end has no id in our namespace. */
+  channelPeerPid(fd: number): number;
+  /** A slot, with no bytes, for the process at a channel's other end. `memoryFd` is its /proc/PID/mem, or -1. */
+  pinProcess(channel: number, memoryFd: number): number;
+  /** A slot for memory of such a process, or -EPERM if its first byte cannot be read. */
+  pinForeign(process: number, address: number, length: number): number;
+  /** Has the kernel mark the device page when this thread dies. The page has to stay mapped for good. */
+  markLife(devicePage: Int32Array): void;
+  /** Blocks the thread while the page's state is "napping", for less than a second. */
+  nap: (devicePage: Int32Array, microseconds: number) => void;
 }
 
 /**

@@ -85,6 +85,19 @@ export const seconds = reader('a number of seconds, such as 0.5 or 10', (text) =
   within(Number(text), 0.001, 1e6),
 );
 
+export const chance = reader('a share from 0 to 1, such as 0.05 or 5%', (text) => {
+  const [, number, percent] = /^([\d.e-]+) ?(%?)$/.exec(text) ?? [];
+  return within(Number(number) / (percent ? 100 : 1), 0, 1);
+});
+
+const MICROSECONDS: Record<string, number> = { us: 1, µs: 1, ms: 1e3, s: 1e6 };
+
+/** In microseconds. */
+export const duration = reader('a time of up to a minute with its unit, such as 500us, 2ms or 1s', (text) => {
+  const [, number, unit] = /^([\d.]+) ?(us|µs|ms|s)$/.exec(text === '0' ? '0s' : text) ?? [];
+  return within(Number(number) * MICROSECONDS[unit], 0, 60e6);
+});
+
 /** `4096`, `64k`, `64KB` and `64KiB` alike, in powers of 1024. */
 export function size(min: number, max: number): Reader<number> {
   return reader(`a size from ${min} to ${formatSize(max)}, such as 512, 4k or 1MiB`, (text) =>

@@ -7,6 +7,9 @@ import { packageRoot } from '../base/package-root.js';
 
 const require = createRequire(import.meta.url);
 
+/** The library that `soft-rdma run` preloads. It lies beside the addon. */
+export const PRELOAD_FILE = 'soft-rdma-preload.so';
+
 function cmake(...words: string[]): void {
   try {
     execFileSync('cmake', words, { stdio: 'inherit' });
@@ -18,7 +21,7 @@ function cmake(...words: string[]): void {
   }
 }
 
-/** Compiles the addon into the file `output`. `variables` are given to CMake. */
+/** Compiles the addon into the file `output`, and the preloaded library beside it. `variables` are given to CMake. */
 export function compileAddon(output: string, variables: Record<string, string> = {}): void {
   const headers = [
     dirname(require.resolve('node-addon-api/napi.h')),
@@ -35,9 +38,12 @@ export function compileAddon(output: string, variables: Record<string, string> =
       ...Object.entries(all).map(([name, value]) => `-D${name}=${value}`),
     );
     cmake('--build', folder, '--parallel', String(availableParallelism()));
-    // A new file, so that a process that has the old one loaded is not harmed.
-    rmSync(output, { force: true });
-    cpSync(join(folder, 'soft-rdma.node'), output);
+    const files = { 'soft-rdma.node': output, [PRELOAD_FILE]: join(dirname(output), PRELOAD_FILE) };
+    for (const [built, file] of Object.entries(files)) {
+      // A new file, so that a process that has the old one loaded is not harmed.
+      rmSync(file, { force: true });
+      cpSync(join(folder, built), file);
+    }
   } finally {
     rmSync(folder, { recursive: true });
   }

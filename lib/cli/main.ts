@@ -15,6 +15,10 @@ Compiles the native addon from source, for when no prebuilt binary fits. Needs C
 // Each command loads its own code, so that `build` works where the addon does not load.
 const COMMANDS = new Map<string, Command>(
   Object.entries({
+    run: {
+      summary: 'run any RDMA program on a device made of software, with no root, module or hardware',
+      run: async (args) => (await import('./run/command.js')).run(args),
+    },
     info: {
       summary: 'show the device, its port and its limits',
       run: async (args) => (await import('./info.js')).info(args),

@@ -1,14 +1,12 @@
 import { afterCall } from '../core/after-call.js';
 import type { Gid } from '../base/gid.js';
 import { ROCE_PORT } from '../base/limits.js';
+import { disturb } from './faults.js';
 import type { Faults } from './options.js';
-import { packetOf, type Frame, type Station, type Wire } from './sim-link.js';
+import type { Frame, Station, Wire } from './sim-link.js';
 import { Dice, VirtualRuntime } from './virtual-runtime.js';
 
 export type Filter = (frame: Frame, to: Station) => boolean;
-
-/** Byte 4 of the BTH is for switches to mark, so the ICRC does not cover it. */
-const UNPROTECTED_BYTE = 4;
 
 /** Carries packets between stations, with the faults that it is set to. */
 export class Fabric implements Wire {
@@ -48,24 +46,12 @@ export class Fabric implements Wire {
   }
 
   private launch(frame: Frame, to: Station): void {
-    const { dice, faults } = this;
     if (frame.envelope.destinationPort !== ROCE_PORT) return;
     // Every rule sees every packet, so one that only watches misses nothing.
-    if ([...this.filters].filter((filter) => filter(frame, to)).length > 0 || dice.happens(faults.loss))
-      return;
-    for (let copies = dice.happens(faults.duplicate) ? 2 : 1; copies > 0; copies--) {
-      const arriving = dice.happens(faults.corrupt) ? this.corrupted(frame) : frame;
-      const heldUs = dice.happens(faults.reorder) ? 4 * Math.max(1, faults.delayUs) * dice.fraction() : 0;
-      this.runtime.timer(() => this.arrive(arriving, to)).start(faults.delayUs + heldUs);
-    }
-  }
-
-  private corrupted(frame: Frame): Frame {
-    const copy = { ...frame, ip: Buffer.from(frame.ip) };
-    const packet = packetOf(copy);
-    const index = this.dice.random32() % packet.length;
-    packet[index === UNPROTECTED_BYTE ? 0 : index] ^= 1 << (this.dice.random32() & 7);
-    return copy;
+    if ([...this.filters].filter((filter) => filter(frame, to)).length > 0) return;
+    disturb(frame, this.faults, this.dice, (arriving, delayUs) => {
+      this.runtime.timer(() => this.arrive(arriving, to)).start(delayUs);
+    });
   }
 
   private arrive(frame: Frame, to: Station): void {

@@ -23,7 +23,7 @@ export interface Frame {
 }
 
 export interface Wire {
-  carry(frame: Frame): void;
+  carry(frame: Frame, path: Path): void;
   remove(station: Station): void;
 }
 
@@ -40,7 +40,7 @@ const BUFFER_BYTES = 4 * MAX_PACKET_BYTES;
 
 /** Wraps a packet that has no ICRC yet. */
 export function frameOf(envelope: Envelope, packet: Uint8Array, resend: boolean): Frame {
-  envelope.sourcePort = ROCE_PORT;
+  envelope.sourcePort ||= ROCE_PORT;
   envelope.udpPayloadBytes = packet.length + ICRC_BYTES;
   const ip = ipPacket(envelope, packet);
   if (packet.length >= BTH_BYTES) ip.writeUInt32LE(native.icrc(ip) >>> 0, ip.length - ICRC_BYTES);
@@ -153,7 +153,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
       envelope.follow(path);
       const frame = frameOf(envelope, this.memory.bytes.subarray(offset, offset + bytes), resend);
       this.capture?.record(frame.ip);
-      this.wire.carry(frame);
+      this.wire.carry(frame, path);
     }
   }
 }

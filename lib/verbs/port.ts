@@ -45,6 +45,11 @@ export function describePath(path: Path): Required<AhAttr> {
 /** An address vector that has been read and checked, but has not yet caused a link to be made. */
 export type Destination = Omit<Path, 'route' | 'link' | 'unreachable'>;
 
+/** A path that its maker has chosen and checked, which may stand in for an `ah_attr`. */
+export abstract class ChosenPath {
+  abstract readonly path: Path;
+}
+
 /** A device's addresses, and the choice of route and engine for each destination. */
 export class Port {
   /** GID 1 and 2. */
@@ -72,6 +77,7 @@ export class Port {
   }
 
   parse(name: string, attr: unknown): Destination {
+    if (attr instanceof ChosenPath) return attr.path;
     const given = fields(name, attr, AH_KEYS);
     const dgid = gid(`${name}.dgid`, given.dgid);
     if (dgid.isUnspecified) throw badArgument(`${name}.dgid`, given.dgid, "a peer's address");
@@ -101,7 +107,8 @@ export class Port {
     };
   }
 
-  resolve(to: Destination): Path {
+  resolve(to: Destination | Path): Path {
+    if ('route' in to) return to;
     if (to.sgidIndex > 0)
       return pathOf(to, this.networks[to.sgidIndex - 1].route, this.networks[to.sgidIndex - 1]);
     if (to.dgid.isMulticast || findNeighbour(to.dgid) !== undefined) return pathOf(to, 'self', undefined);

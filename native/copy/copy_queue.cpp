@@ -98,7 +98,7 @@ void CopyQueue::run() {
     done = isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
   }
 
-  if (!done) refuse();
+  if (!done && !runForeign(command, cell + 1)) refuse();
   return cell + cells;
 }
 
@@ -197,6 +197,51 @@ bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
     moveBytes(target.data, result, target.bytes);
     result += target.bytes;
   }
+  return true;
+}
+
+// Runs a command that names memory of another process. False if it names none, or is bad.
+[[gnu::noinline]] bool CopyQueue::runForeign(const Command& command, const Cell* spans) {
+  const bool atomic = isAtomic(command.operation);
+  if (command.operation > kCompareSwap || (atomic && (command.sources != 1 || spans->span.bytes != 8)))
+    return false;
+  anyPieces_.resize(size_t{command.sources} + command.targets);
+  const auto sources = std::span(anyPieces_).first(command.sources);
+  const auto targets = std::span(anyPieces_).subspan(command.sources);
+  const size_t bytes = atomic ? sizeof(uint64_t) : command.bytes;
+  const size_t targetBytes = atomic && targets.empty() ? 0 : bytes;
+  const auto resolveAll = [&](std::span<AnyPiece> pieces, size_t left) {
+    for (AnyPiece& piece : pieces) {
+      const Span& span = spans++->span;
+      if (!slots_.resolveAny(span.slot, span.offset, span.bytes, piece)) return false;
+      piece.bytes = std::min(piece.bytes, left);
+      left -= piece.bytes;
+    }
+    return left == 0;
+  };
+  if (!resolveAll(sources, bytes) || !resolveAll(targets, targetBytes) ||
+      std::ranges::none_of(anyPieces_, [](const AnyPiece& piece) { return piece.process != nullptr; })) {
+    return false;
+  }
+
+  order_.settle();
+  CopyFault fault = CopyFault::kNone;
+  if (atomic) {
+    // Atomic only among the requests that this thread runs.
+    const Operands operands = spans->operands;
+    uint64_t old = 0;
+    uint64_t next = 0;
+    const AnyPiece before{.address = reinterpret_cast<uintptr_t>(&old), .bytes = bytes};
+    const AnyPiece after{.address = reinterpret_cast<uintptr_t>(&next), .bytes = bytes};
+    bool done = copyAcross({&before, 1}, sources, bytes, false) == CopyFault::kNone;
+    next = command.operation == kFetchAdd ? old + operands.compareOrAdd : operands.swap;
+    if (done && (command.operation == kFetchAdd || old == operands.compareOrAdd))
+      done = copyAcross(sources, {&after, 1}, bytes, false) == CopyFault::kNone;
+    fault = done ? copyAcross(targets, {&before, 1}, targetBytes, false) : CopyFault::kSource;
+  } else {
+    fault = copyAcross(targets, sources, bytes, command.operation == kOrdered);
+  }
+  if (fault != CopyFault::kNone) cells_->header.fault = static_cast<uint32_t>(fault);
   return true;
 }
 

@@ -23,6 +23,8 @@ class CopyQueue {
     uint32_t cellsInUse;
     uint32_t policy;
     uint32_t refused;
+    // A CopyFault, once memory of another process could not be reached.
+    uint32_t fault;
   };
   struct Command {
     uint32_t operation;
@@ -74,6 +76,7 @@ class CopyQueue {
   void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
             CopyPolicy* policy);
   bool runAtomic(const Command& command, const Cell* spans);
+  bool runForeign(const Command& command, const Cell* spans);
   void refuse() { ++cells_->header.refused; }
 
   Slots& slots_;
@@ -82,6 +85,7 @@ class CopyQueue {
   std::vector<std::unique_ptr<CopyPolicy>> policies_;
   // The current command's spans. They are checked and kept here, where no copy can change them.
   std::vector<Piece> pieces_;
+  std::vector<AnyPiece> anyPieces_;
   StoreOrder order_;
 };
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "native/copy/foreign.h"
 #include "native/shm/mapping.h"
 #include "native/shm/segments.h"
 
@@ -22,6 +23,12 @@ class MovableMemory {
   [[nodiscard]] virtual std::span<uint8_t> locate() const = 0;
 };
 
+struct ForeignMemory {
+  std::shared_ptr<ForeignProcess> process;
+  uint64_t address = 0;
+  size_t bytes = 0;
+};
+
 struct Slot {
   // Left empty for movable memory.
   std::span<uint8_t> bytes;
@@ -33,6 +40,8 @@ struct Slot {
   // Set if that owner is an allocation.
   Allocation* allocation = nullptr;
   bool imported = false;
+  // Memory of another process. Such a slot has no bytes here, so only `resolveAny` finds it.
+  ForeignMemory foreign;
 };
 
 // Bytes that were found to lie inside a slot.
@@ -72,14 +81,16 @@ class Slots {
     }
     const uint32_t id = free_.back();
     free_.pop_back();
-    if (!slot.movable) extents_[id] = Extent(slot.bytes);
+    if (!slot.movable && !slot.foreign.process) extents_[id] = Extent(slot.bytes);
     slots_[id] = std::move(slot);
     return id;
   }
 
   // Null for a free slot.
   [[nodiscard]] const Slot* find(uint32_t id) const {
-    return id < slots_.size() && (extents_[id].limit != 0 || slots_[id].movable) ? &slots_[id] : nullptr;
+    if (id >= slots_.size()) return nullptr;
+    const Slot& slot = slots_[id];
+    return extents_[id].limit != 0 || slot.movable || slot.foreign.process ? &slot : nullptr;
   }
 
   // `id` is in use.
@@ -100,6 +111,19 @@ class Slots {
     }
     piece = {.data = extent.base + start, .bytes = bytes, .slot = &slots_[id]};
     return true;
+  }
+
+  // The same for a slot that may be another process's.
+  bool resolveAny(uint32_t id, double offset, uint32_t bytes, AnyPiece& piece) {
+    if (Piece local; resolve(id, offset, bytes, local)) {
+      piece = {.address = reinterpret_cast<uintptr_t>(local.data), .bytes = bytes};
+      return true;
+    }
+    if (id >= slots_.size()) return false;
+    const ForeignMemory& foreign = slots_[id].foreign;
+    const uint64_t start = wholeNumber(offset);
+    piece = {.process = foreign.process.get(), .address = foreign.address + start, .bytes = bytes};
+    return foreign.process && start <= foreign.bytes && bytes <= foreign.bytes - start;
   }
 
   // Must be called before JavaScript runs again.

@@ -1,0 +1,63 @@
+import { reactor } from '../runtime/reactor.js';
+
+const FIRST_LOOK_US = 500;
+const RAREST_LOOK_US = 500_000;
+
+export interface Task {
+  perform(): void;
+}
+
+/** What the device has to do besides answering doorbells. */
+export class Agenda {
+  /** Receive rings that a message found empty. */
+  readonly starved = new Set<{ retry(): boolean }>();
+  /** Queue pairs in ERR. A receive that is posted to one has to be flushed, and rings no doorbell. */
+  private readonly failed = new Set<{ flushReceives(): boolean }>();
+  private readonly lookTimer = reactor.timer(() => this.lookAtFailed());
+  private lookUs = FIRST_LOOK_US;
+  private tasks: Task[] = [];
+  /** Someone is going to call `performAll`. */
+  private attended = false;
+
+  /** Has a task performed once, as soon as no engine is running. */
+  add(task: Task): void {
+    this.tasks.push(task);
+    if (this.attended) return;
+    this.attended = true;
+    reactor.defer(() => this.performAll());
+  }
+
+  /** Promises a call of `performAll`. */
+  attend(): void {
+    this.attended = true;
+  }
+
+  /** Returns whether there were any. What they add in turn waits for the next call, which is arranged. */
+  performAll(): boolean {
+    const { tasks } = this;
+    this.attended = false;
+    if (tasks.length === 0) return false;
+    this.tasks = [];
+    for (const task of tasks) task.perform();
+    return true;
+  }
+
+  watchFailed(qp: { flushReceives(): boolean }): void {
+    if (this.failed.has(qp)) return;
+    this.failed.add(qp);
+    qp.flushReceives();
+    if (this.lookUs === FIRST_LOOK_US && this.lookTimer.running) return;
+    this.lookUs = FIRST_LOOK_US;
+    this.lookTimer.start(FIRST_LOOK_US);
+  }
+
+  unwatchFailed(qp: { flushReceives(): boolean }): void {
+    this.failed.delete(qp);
+  }
+
+  private lookAtFailed(): void {
+    const found = [...this.failed].filter((qp) => qp.flushReceives()).length > 0;
+    this.lookUs = found ? FIRST_LOOK_US : Math.min(2 * this.lookUs, RAREST_LOOK_US);
+    if (this.failed.size > 0) this.lookTimer.start(this.lookUs);
+  }
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace soft_rdma::preload {
+
+// Whether the kernel would pin this range of our memory. Like pinning, it may fault the pages in.
+bool isAccessible(uint64_t address, uint64_t length, bool forWriting);
+
+}  // namespace soft_rdma::preload
