@@ -6,6 +6,11 @@ import { Deferred } from '../base/deferred.js';
 /** What joins a queue pair to its peer, and later tells each side that the other has left. */
 export interface Rendezvous {
   readonly remoteAddress: string;
+  readonly remotePort?: number | undefined;
+  readonly localAddress?: string | undefined;
+  readonly localPort?: number | undefined;
+  /** Set before `onEnd` if more is known than that the peer died or reset the connection. */
+  readonly failure?: Error | undefined;
   /** Resolves once both queue pairs are connected. */
   readonly established: Promise<void>;
   /** The peer has left or died. One that left in good order gives a number of its choice. */

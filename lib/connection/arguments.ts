@@ -17,6 +17,54 @@ export function toBuffer(name: string, value: unknown): Buffer {
   return Buffer.from(view.buffer, view.byteOffset, view.length);
 }
 
+/** A message, whole or as two or more pieces of which none is empty. */
+export type Payload = Uint8Array | Uint8Array[];
+
+export function toMessage(value: unknown): Payload {
+  if (!Array.isArray(value)) return toPayload('message', value);
+  // Copied first, since the array's getters could detach a piece that has been checked.
+  const pieces = [...(value as unknown[])]
+    .map((piece) => toPayload('a piece of the message', piece))
+    .filter((piece) => piece.length > 0);
+  return pieces.length > 1 ? pieces : (pieces[0] ?? new Uint8Array(0));
+}
+
+export function lengthOf(payload: Payload): number {
+  return Array.isArray(payload) ? payload.reduce((sum, piece) => sum + piece.length, 0) : payload.length;
+}
+
+/** Cuts a payload into parts, from its start. */
+export class Slicer {
+  private readonly pieces: Uint8Array[];
+  private place = { index: 0, offset: 0 };
+  private peeked = this.place;
+
+  constructor(payload: Payload) {
+    this.pieces = Array.isArray(payload) ? payload : [payload];
+  }
+
+  /** The next `length` bytes, or all that are left. */
+  peek(length: number): Payload {
+    const part: Uint8Array[] = [];
+    let { index, offset } = this.place;
+    for (let left = length; left > 0 && index < this.pieces.length;) {
+      const piece = this.pieces[index];
+      const take = Math.min(left, piece.length - offset);
+      if (take > 0) part.push(piece.subarray(offset, offset + take));
+      left -= Math.max(take, 0);
+      offset += take;
+      if (offset >= piece.length) [index, offset] = [index + 1, 0];
+    }
+    this.peeked = { index, offset };
+    return part.length === 1 ? part[0] : part;
+  }
+
+  /** Moves past the last `peek`. */
+  advance(): void {
+    this.place = this.peeked;
+  }
+}
+
 /** Bytes to send. An empty array takes the long way, which tells whether it is detached. */
 export function toPayload(name: string, value: unknown): Uint8Array {
   if (value instanceof Uint8Array && value.length > 0) return value;

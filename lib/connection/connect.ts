@@ -23,7 +23,7 @@ export async function connect(options: ConnectOptions): Promise<Connection> {
   let session: Session | undefined;
   try {
     if ('path' in place) {
-      session = new Session(given.device ?? defaultDevice(), settings);
+      session = new Session(given.device ?? defaultDevice(), settings, true);
       session.join(new PathCaller(session.wire.qp, place.path), true);
     } else {
       const gid = await attempt.wait(resolveCallee(place.host));

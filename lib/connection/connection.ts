@@ -1,18 +1,42 @@
 import { Access, type Route } from '../base/constants.js';
 import { badArgument, VerbsError } from '../base/errors.js';
 import { lacksLocalWrite } from '../core/rules/rebinding.js';
-import { abortSignal, accessFlags } from '../verbs/arguments.js';
+import { abortSignal, accessFlags, flag } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/mr.js';
 import { readOperand } from '../verbs/requests/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
-import { startOf, toBuffer, toOptions, toPayload, toRange } from './arguments.js';
-import { blockPool } from './messages/block-pool.js';
-import { Atomic, type Operation, Transfer } from './messages/operations.js';
+import { startOf, toBuffer, toMessage, toOptions, toPayload, toRange } from './arguments.js';
+import { loans } from './messages/loans.js';
+import { Atomic, OneSided, Transfer } from './messages/one-sided.js';
+import type { Operation } from './messages/operation.js';
 import { LoopReceiver, MessageReceiver } from './messages/receivers.js';
+import { abortError } from './messages/send.js';
 import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
-import type { Wire } from './messages/wire.js';
+
+/** Bytes, a string that goes as UTF-8, or an array of such pieces that arrive as one message. */
+export type Message = Bytes | string | readonly (Bytes | string)[];
+
+/** What `send` takes. */
+export interface SendOptions {
+  /** Withdraws the message unless it has begun to leave. The call then rejects with an `AbortError`. */
+  signal?: AbortSignal;
+}
+
+/** What `messages` takes. */
+export interface MessagesOptions {
+  /** A Buffer is good only until the next is asked for, and no memory is allocated for messages. */
+  reuse?: boolean;
+  /** Ends the loop, which throws the signal's reason. No message is lost by that. */
+  signal?: AbortSignal;
+}
+
+/** What `close` takes. */
+export interface CloseOptions {
+  /** Gives up waiting, and destroys the connection with an `AbortError`. */
+  signal?: AbortSignal;
+}
 
 /** What `recv` takes. */
 export interface RecvOptions {
@@ -39,8 +63,15 @@ export interface OffsetOptions {
 }
 
 const RECV_KEYS = ['into', 'signal'] as const;
+const MESSAGES_KEYS = ['reuse', 'signal'] as const;
+const SIGNAL_KEYS = ['signal'] as const;
 const READ_KEYS = ['offset', 'length', 'into'] as const;
 const OFFSET_KEYS = ['offset'] as const;
+
+/** Unlike `abortSignal`, it leaves one that has aborted to the caller. */
+function signalOf(signal: unknown): AbortSignal | undefined {
+  return signal instanceof AbortSignal ? signal : abortSignal(signal);
+}
 
 function toWord(remote: RemoteMemory, options: OffsetOptions | undefined): RemoteMemory {
   const word = toRange(remote, toOptions(options, OFFSET_KEYS).offset, 8);
@@ -62,6 +93,7 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
   readonly closed: Promise<void>;
   readonly #session: Session;
   #stream: ConnectionStream | undefined;
+  #oneSided: OneSided | undefined;
 
   /** @internal */
   constructor(session: Session) {
@@ -73,47 +105,77 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     this.closed = session.closed.promise;
   }
 
+  /** The bytes of the sends that have not resolved. */
+  get bufferedAmount(): number {
+    return this.#session.outbox.bufferedAmount;
+  }
+
   /**
-   * Sends one message; a string goes as UTF-8. Resolves once the bytes may be reused, which waits while the peer
-   * is behind. Only `close` tells that they have arrived.
+   * Sends one message. Resolves once it needs nothing more from this process and its bytes may be reused, which waits
+   * while the peer is behind.
    */
-  send(message: Bytes | string): Promise<void> {
+  send(message: Message, options?: SendOptions): Promise<void> {
+    const { outbox } = this.#session;
     try {
-      return this.#session.outbox.send(toPayload('message', message));
+      if (options === undefined) return outbox.send(toMessage(message));
+      const signal = signalOf(toOptions(options, SIGNAL_KEYS).signal);
+      if (signal?.aborted) throw abortError(signal);
+      return outbox.send(toMessage(message), signal);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
+  /** Sends one message whole and now, or returns false and sends nothing. Throws where `send` would reject. */
+  trySend(message: Message): boolean {
+    return this.#session.outbox.trySend(toMessage(message));
+  }
+
   /** The next message, which is the caller's to keep, or `null` once the peer has ended cleanly. */
   recv(options?: RecvOptions): Promise<Buffer | null> {
-    const session = this.#session;
+    const { inbox } = this.#session;
     try {
       const given = toOptions(options, RECV_KEYS);
       const signal = abortSignal(given.signal);
       const into = given.into === undefined ? undefined : toBuffer('into', given.into);
-      const message = into ? undefined : session.inbox.nextInBatch();
-      return message ? Promise.resolve(message) : session.receive(new MessageReceiver(into, signal));
+      const message = into ? undefined : inbox.takeNow(false);
+      return message ? Promise.resolve(message) : inbox.receive(new MessageReceiver(into, signal));
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
   /** The messages, until a clean end. Leaving the loop does not close the connection. */
-  [Symbol.asyncIterator](): AsyncIterableIterator<Buffer> {
-    const session = this.#session;
-    const { inbox } = session;
+  messages(options?: MessagesOptions): AsyncIterableIterator<Buffer> {
+    const { inbox } = this.#session;
+    const given = toOptions(options, MESSAGES_KEYS);
+    const reuse = flag('reuse', given.reuse ?? false);
+    const signal = signalOf(given.signal);
     return {
       // An async generator would cost several promises for each message.
       next() {
-        const value = inbox.nextInBatch();
+        if (signal?.aborted) return Promise.reject(signal.reason);
+        const value = inbox.takeNow(reuse);
         if (value) return Promise.resolve({ value, done: false });
-        return session.receive(new LoopReceiver(undefined, undefined));
+        return inbox.receive(new LoopReceiver(undefined, signal, reuse));
       },
       [Symbol.asyncIterator]() {
         return this;
       },
     };
+  }
+
+  /** The same as `messages()`. */
+  [Symbol.asyncIterator](): AsyncIterableIterator<Buffer> {
+    return this.messages();
+  }
+
+  /**
+   * Ends this side's messages, behind those already sent. The peer's `recv` then gives `null`, and it can still send.
+   * Once both sides have ended, the connection closes. Resolves when the peer has been told; nobody has to await it.
+   */
+  end(): Promise<void> {
+    return this.#session.end();
   }
 
   /**
@@ -126,13 +188,13 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     outbox.checkOpen();
     const mr = wire.pd.reg_mr(memory, lacksLocalWrite(access, access) ? access | Access.LOCAL_WRITE : access);
     // It may be a message of ours, and what the peer maps of that must never hold another.
-    if (mr.shared && access & Access.REMOTE_WRITE) blockPool.writeOffLoans();
+    if (mr.shared && access & Access.REMOTE_WRITE) loans.onExposure();
     return mr;
   }
 
   /** Reads memory that the peer has exposed. None of its code is called. A read that races a write can tear. */
   read(remote: RemoteMemory, options?: ReadOptions): Promise<Buffer> {
-    return this.#start((wire) => {
+    return this.#start((shared) => {
       const given = toOptions(options, READ_KEYS);
       const into = given.into === undefined ? undefined : toBuffer('into', given.into);
       const range = toRange(remote, given.offset, given.length ?? into?.length);
@@ -140,24 +202,24 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
         throw new RangeError(`the read has ${range.length} bytes, and into has room for ${into.length}`);
       }
       const target = into ? startOf(into, range.length) : Buffer.allocUnsafe(range.length);
-      return new Transfer(wire, 'read', target, range, target);
+      return new Transfer(shared, 'read', target, range, target);
     });
   }
 
   /** Writes to memory that the peer has exposed. Resolves once the bytes are there. */
   write(remote: RemoteMemory, bytes: Bytes | string, options?: OffsetOptions): Promise<void> {
-    return this.#start((wire) => {
+    return this.#start((shared) => {
       const source = toPayload('bytes', bytes);
       const range = toRange(remote, toOptions(options, OFFSET_KEYS).offset, source.length);
-      return new Transfer(wire, 'write', source, range, undefined);
+      return new Transfer(shared, 'write', source, range, undefined);
     });
   }
 
   /** Adds to an aligned 64-bit word of the peer's, modulo 2^64. Resolves to the old value, unsigned. */
   fetchAdd(remote: RemoteMemory, add: bigint | number, options?: OffsetOptions): Promise<bigint> {
-    return this.#start((wire) => {
+    return this.#start((shared) => {
       readOperand('add', add);
-      return new Atomic(wire, toWord(remote, options), add);
+      return new Atomic(shared, toWord(remote, options), add);
     });
   }
 
@@ -168,10 +230,10 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     next: bigint | number,
     options?: OffsetOptions,
   ): Promise<bigint> {
-    return this.#start((wire) => {
+    return this.#start((shared) => {
       readOperand('expected', expected);
       readOperand('next', next);
-      return new Atomic(wire, toWord(remote, options), expected, next);
+      return new Atomic(shared, toWord(remote, options), expected, next);
     });
   }
 
@@ -190,7 +252,14 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
   }
 
   /** Delivers what was sent, then ends the connection for both sides. Returns `closed`. */
-  close(): Promise<void> {
+  close(options?: CloseOptions): Promise<void> {
+    let signal: AbortSignal | undefined;
+    try {
+      signal = signalOf(toOptions(options, SIGNAL_KEYS).signal);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    if (signal) this.#destroyOn(signal);
     this.#session.close();
     return this.closed;
   }
@@ -225,11 +294,26 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
     return this.#session.failed ? Promise.resolve() : this.close();
   }
 
+  #destroyOn(signal: AbortSignal): void {
+    const destroy = (): void => {
+      this.#session.fail(abortError(signal));
+      this.#stream?.destroy();
+    };
+    if (signal.aborted) {
+      destroy();
+      return;
+    }
+    const unlisten = (): void => signal.removeEventListener('abort', destroy);
+    signal.addEventListener('abort', destroy);
+    this.closed.then(unlisten, unlisten);
+  }
+
   /** Rejects rather than throws, as an async method would, but without its three extra microtasks. */
-  #start<T>(make: (wire: Wire) => Operation<T>): Promise<T> {
+  #start<T>(make: (shared: OneSided) => Operation<T>): Promise<T> {
     const { outbox, wire } = this.#session;
     try {
-      return outbox.enqueue(make(wire));
+      outbox.checkOpen();
+      return outbox.enqueue(make((this.#oneSided ??= new OneSided(wire))));
     } catch (error) {
       return Promise.reject(error);
     }

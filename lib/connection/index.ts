@@ -8,7 +8,16 @@ export {
   type QpRequest,
 } from './setup/bare-qp.js';
 export { connect } from './connect.js';
-export type { Connection, OffsetOptions, ReadOptions, RecvOptions } from './connection.js';
+export type {
+  CloseOptions,
+  Connection,
+  Message,
+  MessagesOptions,
+  OffsetOptions,
+  ReadOptions,
+  RecvOptions,
+  SendOptions,
+} from './connection.js';
 export { listen } from './listen.js';
 export type { Listener, ListenerAddress, NetworkAddress, PathAddress } from './listener.js';
 export type { ConnectionOptions, ConnectOptions, ListenOptions } from './options.js';

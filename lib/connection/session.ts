@@ -1,62 +1,72 @@
 import type { WorkCompletion } from '../base/completion.js';
-import { type Route, WcOpcode, WcStatus } from '../base/constants.js';
-import { VerbsError } from '../base/errors.js';
-import type { Device } from '../verbs/device.js';
-import { Alarm } from '../runtime/alarm.js';
+import { type Route, WcFlags, WcOpcode, WcStatus } from '../base/constants.js';
 import { Deferred } from '../base/deferred.js';
-import { DeviceUse } from './setup/devices.js';
-import { Inbox } from './messages/inbox.js';
-import { KeepAlive } from './setup/keep-alive.js';
-import { Marker } from './messages/operations.js';
-import type { Settings } from './options.js';
-import { Outbox } from './messages/outbox.js';
-import { pollOnWork } from '../verbs/poll-on-work.js';
-import { Frame, FRAME_BYTES, readFrame, violation } from './messages/protocol.js';
-import type { Receiver } from './messages/receivers.js';
+import { VerbsError } from '../base/errors.js';
 import type { Rendezvous } from '../cm/rendezvous.js';
+import type { Device } from '../verbs/device.js';
+import { pollOnWork } from '../verbs/poll-on-work.js';
+import { type Closer, Linger } from './linger.js';
+import { Inbox } from './messages/inbox.js';
+import { Outbox } from './messages/outbox.js';
+import {
+  Frame,
+  FRAME_BYTES,
+  type FrameFields,
+  MAX_PRIVATE_DATA_BYTES,
+  readFrame,
+  SpanBits,
+  violation,
+} from './messages/protocol.js';
 import { Wire, type WrId } from './messages/wire.js';
+import type { Settings } from './options.js';
+import { DeviceUse } from './setup/devices.js';
+import { KeepAlive } from './setup/keep-alive.js';
 
-/** How long a closing side waits for a peer that has all our messages, or for a caller to receive. */
-const LINGER_US = 2e6;
 const POLL_BATCH = 32;
+const { RECV, RECV_RDMA_WITH_IMM } = WcOpcode;
+const { SUCCESS } = WcStatus;
+const WITH_IMM: number = WcFlags.WITH_IMM;
 const completions: WorkCompletion<WrId>[] = [];
 
 /** The life of one connection: the greeting, the traffic and the close. */
-export class Session {
+export class Session implements Closer {
   readonly wire: Wire;
   readonly inbox: Inbox;
   readonly outbox: Outbox;
   readonly opened = Deferred.optional();
   readonly closed = Deferred.optional();
+  rendezvous: Rendezvous | undefined;
   remoteAddress = '';
   /** Kept here, since the queue pair forgets it when it closes. */
   route: Route | undefined;
   privateData: Buffer | undefined;
   failed = false;
+  closeArrived = false;
   private readonly use: DeviceUse;
-  private rendezvous: Rendezvous | undefined;
   private keepAlive: KeepAlive | undefined;
-  private linger: Alarm | undefined;
+  private linger: Linger | undefined;
+  private ending: Promise<void> | undefined;
   private greeted = false;
   private finished = false;
   private peerClosing = false;
-  /** The peer holds our CLOSE, and so all before it. */
-  private closeArrived = false;
   private peerDeliveries = 0;
 
+  /** A peer that is known to be on this host needs shorter queues. */
   constructor(
     readonly device: Device,
     private readonly settings: Settings,
+    onThisHost = false,
   ) {
     this.use = new DeviceUse(device, () => this.fail(new VerbsError('ECANCELED', 'the device was closed')));
     try {
-      this.wire = new Wire(device);
+      this.wire = new Wire(device, onThisHost);
     } catch (error) {
       this.use.end();
       throw error;
     }
-    this.inbox = new Inbox(this.wire, settings.highWaterMark, settings.maxMessageSize);
-    this.outbox = new Outbox(this.wire, this.inbox);
+    this.inbox = new Inbox(this.wire, settings.highWaterMark, settings.maxMessageSize, () => this.reply());
+    this.outbox = new Outbox(this.wire, this.inbox, (error) => this.fail(error));
+    this.wire.qp.onPeerLost = () => this.onLinkLost();
     pollOnWork(this.wire.cq, () => this.progress());
   }
 
@@ -80,37 +90,34 @@ export class Session {
     if (!this.finished) this.use.keepProcessAlive(on);
   }
 
-  receive<T>(receiver: Receiver<T>): Promise<T> {
-    const message = this.inbox.receive(receiver);
-    try {
-      this.inbox.reply();
-    } catch (error) {
-      this.fail(error);
-    }
-    if (this.inbox.busy) this.wire.runtime.expect();
-    return message;
+  /** Ends our messages. A connection that is closing does that by itself. */
+  end(): Promise<void> {
+    if (this.ending) return this.ending;
+    this.ending = this.closing ? this.closed.promise : this.outbox.end().catch(() => this.closed.promise);
+    this.ending.catch(() => {});
+    if (this.inbox.endedCleanly) this.close();
+    return this.ending;
   }
 
-  close(refusal = 'the connection is closed'): void {
+  /** In `answer` to the peer's close, operations that have not begun are called off. */
+  close(answer = false): void {
     if (this.closing) return;
-    const close = new Marker(Frame.CLOSE);
-    let activity = this.inbox.activity;
-    this.linger = new Alarm(this.wire.runtime, () => {
-      this.linger!.start(LINGER_US);
-      this.progress();
-      if (activity === this.inbox.activity && !this.inbox.midMessage) this.onStall();
-      activity = this.inbox.activity;
-    });
-    this.linger.start(LINGER_US);
-    close.promise.then(
-      () => {
-        this.closeArrived = true;
-        if (this.peerClosing) this.finish();
-      },
-      (error) => this.fail(error),
+    const refusal = new VerbsError(
+      'EPIPE',
+      answer ? 'the peer has closed the connection' : 'the connection is closed',
     );
+    if (answer) this.outbox.callOff(refusal);
+    this.linger = new Linger(this);
     this.keepProcessAlive(true);
-    this.outbox.seal(close, new VerbsError('EPIPE', refusal));
+    this.outbox
+      .close(refusal, () => this.inbox.deliveries)
+      .then(
+        () => {
+          this.closeArrived = true;
+          if (this.peerClosing) this.finish();
+        },
+        (error) => this.fail(error),
+      );
   }
 
   fail(error: unknown): void {
@@ -121,9 +128,24 @@ export class Session {
     this.closed.reject(error);
   }
 
-  private finish(): void {
+  finish(): void {
     if (this.finished) return;
-    this.tearDown(new VerbsError('EPIPE', 'the connection is closed'), undefined, this.inbox.deliveries);
+    this.tearDown(this.outbox.refusal, undefined, this.inbox.deliveries >>> 0);
+  }
+
+  /** Whatever goes wrong here ends this connection, and nothing else. */
+  progress(): void {
+    if (this.finished) return;
+    try {
+      const failure = this.drain();
+      if (this.finished) return;
+      this.inbox.serve();
+      if (failure) this.onFailure(failure);
+      else if (this.peerClosing && this.closeArrived) this.finish();
+      else this.proceed();
+    } catch (error) {
+      this.fail(error);
+    }
   }
 
   private tearDown(refusal: unknown, failure: unknown, farewell: number | undefined): void {
@@ -145,21 +167,16 @@ export class Session {
     this.wire.runtime.expect();
   }
 
-  /** Whatever goes wrong here ends this connection, and nothing else. */
-  private progress(): void {
-    if (this.finished) return;
+  private reply(): void {
     try {
-      const failure = this.drain();
-      this.inbox.serve();
-      if (failure) this.onFailure(failure);
-      else if (this.peerClosing && this.closeArrived) this.finish();
-      else this.proceed();
+      if (!this.finished) this.inbox.reply();
     } catch (error) {
       this.fail(error);
     }
   }
 
   private proceed(): void {
+    this.wire.staging.reclaim();
     this.inbox.reply();
     this.outbox.pump();
     if (this.inbox.busy || this.outbox.busy) this.wire.runtime.expect();
@@ -173,63 +190,77 @@ export class Session {
     do {
       count = cq.poll_into(completions, POLL_BATCH);
       if (count > 0 && this.keepAlive) this.keepAlive.heard = true;
-      for (let index = 0; index < count; index++) {
+      for (let index = 0; index < count && !this.finished; index++) {
         const wc = completions[index];
         const id = wc.wr_id;
         wc.wr_id = undefined;
-        if (wc.status !== WcStatus.SUCCESS) {
+        if (wc.status !== SUCCESS) {
           if (!failure || (failure.status === WcStatus.WR_FLUSH_ERR && wc.status !== failure.status))
             failure = { ...wc };
         } else if (typeof id === 'number') this.onReceive(id, wc);
         else if (id) this.outbox.onCompleted(id);
       }
-    } while (count === POLL_BATCH);
+    } while (count === POLL_BATCH && !this.finished);
     return failure;
   }
 
-  private onReceive(offset: number, wc: WorkCompletion<WrId>): void {
-    const isBatch = wc.opcode === WcOpcode.RECV_RDMA_WITH_IMM;
-    if (this.privateData === undefined) this.onHello(offset, isBatch ? 0 : wc.byte_len);
-    else if (isBatch) {
-      this.outbox.onCredit(wc.imm_data);
-      this.inbox.onBatch(wc.byte_len);
-    } else if (wc.byte_len === FRAME_BYTES) this.onFrame(offset);
-    else throw violation(`sent a frame of ${wc.byte_len} bytes`);
-    this.wire.postReceive(offset);
+  private onReceive(slot: number, wc: WorkCompletion<WrId>): void {
+    const { receives } = this.wire;
+    const slots = receives.slotsOf(slot);
+    const offset = slots.offsetOf(slot);
+    const { opcode, byte_len: length, imm_data: bits } = wc;
+    const hasImmediate = (wc.wc_flags & WITH_IMM) !== 0;
+    if (slot < 0) this.onHello(slots.bytes.subarray(offset, hasImmediate ? offset : offset + length));
+    else if (hasImmediate && opcode === RECV) {
+      this.outbox.transmitter.onCredit(bits);
+      this.inbox.onSmall(slots, offset, length);
+    } else if (opcode === RECV_RDMA_WITH_IMM) {
+      this.outbox.transmitter.onCredit(bits >>> SpanBits.CREDIT_SHIFT);
+      this.inbox.onSpan((bits & SpanBits.LENGTH) + 1, (bits >>> SpanBits.SKIP_SHIFT) & SpanBits.FIELD);
+    } else if (length === FRAME_BYTES) this.onFrame(readFrame(slots.bytes, offset));
+    else throw violation(`sent a frame of ${length} bytes`);
+    receives.post(Math.max(slot, 0));
   }
 
-  private onHello(offset: number, length: number): void {
+  private onHello(hello: Buffer): void {
     const { wire, settings } = this;
-    if (length < FRAME_BYTES || wire.memory.readUInt32LE(offset) !== Frame.HELLO) {
+    const fits = hello.length >= FRAME_BYTES && hello.length <= FRAME_BYTES + MAX_PRIVATE_DATA_BYTES;
+    if (!fits || hello.readUInt32LE() !== Frame.HELLO) {
       throw violation(
         'did not greet as this version of soft-rdma does; listenQp and connectQp suit any peer',
       );
     }
-    this.outbox.open(readFrame(wire.view, offset));
-    this.privateData = Buffer.from(wire.memory.subarray(offset + FRAME_BYTES, offset + length));
+    wire.onConnected();
+    this.outbox.open(readFrame(hello, 0));
+    this.privateData = Buffer.from(hello.subarray(FRAME_BYTES));
     this.route = wire.qp.route;
     if (!this.greeted) this.greet();
-    // On this host the rendezvous reports a death at once.
-    if (!wire.isLocal && settings.keepAlive > 0) {
+    // On the other routes the kernel reports a death.
+    if (!wire.lossless && settings.keepAlive > 0) {
       this.keepAlive = new KeepAlive(wire, this.rendezvous!, settings.keepAlive * 1000);
     }
     this.keepProcessAlive(true);
     this.opened.resolve();
   }
 
-  private onFrame(offset: number): void {
-    const frame = readFrame(this.wire.view, offset);
+  private onFrame(frame: FrameFields): void {
+    const { inbox } = this;
+    const { transmitter } = this.outbox;
     switch (frame.kind) {
       case Frame.CREDIT:
-        return this.outbox.onCredit(frame.length);
-      case Frame.ASK:
-        return this.inbox.onAsk(frame.length);
-      case Frame.GRANT:
-        return this.outbox.onGrant(frame);
-      case Frame.LANDED:
-        return this.inbox.onLanded(frame.length);
+        return transmitter.onCredit(frame.length);
+      case Frame.OFFER:
+        return transmitter.onOffer(frame);
+      case Frame.RECALL:
+        return transmitter.onRecall();
+      case Frame.WANT:
+        return inbox.window.onWant(frame.length, frame.rkey);
+      case Frame.STARVED:
+        return inbox.window.onStarved();
+      case Frame.BEGIN:
+        return inbox.onBegin(frame.length);
       case Frame.END:
-        return this.inbox.end();
+        return this.onPeerEnded();
       case Frame.CLOSE:
         return this.onPeerClosing(frame.length);
       default:
@@ -237,23 +268,16 @@ export class Session {
     }
   }
 
-  private onPeerClosing(deliveries: number): void {
-    const refusal = 'the peer has closed the connection';
-    this.peerClosing = true;
-    this.peerDeliveries = deliveries;
+  private onPeerEnded(): void {
     this.inbox.end();
-    if (!this.closing) this.outbox.callOff(new VerbsError('EPIPE', refusal));
-    this.close(refusal);
+    if (this.ending) this.close();
   }
 
-  /** We are closing, and no message has moved for a while. */
-  private onStall(): void {
-    if (this.closeArrived) this.finish();
-    else if (this.inbox.full) {
-      // Two sides that close without receiving would otherwise wait for each other's room.
-      this.inbox.discard();
-      this.progress();
-    }
+  private onPeerClosing(deliveries: number): void {
+    this.inbox.end();
+    this.peerClosing = true;
+    this.peerDeliveries = deliveries;
+    this.close(true);
   }
 
   private onFailure({ status, reason }: WorkCompletion<WrId>): void {
@@ -270,19 +294,27 @@ export class Session {
     this.fail(new VerbsError(code, `the connection to ${this.remoteAddress} failed: ${reason}`));
   }
 
+  /** The two devices have lost each other, which need not end the rendezvous. */
+  private onLinkLost(): void {
+    this.progress();
+    if (!this.peerClosing) this.onPeerGone(undefined);
+  }
+
   private onPeerGone(farewell: number | undefined): void {
     this.progress();
+    if (this.finished) return;
     this.peerDeliveries = farewell ?? this.peerDeliveries;
-    if (this.peerClosing) this.settleWithLeaver();
-    else
-      this.fail(
-        new VerbsError('ECONNRESET', `the peer at ${this.remoteAddress} died or reset the connection`),
-      );
+    if (this.peerClosing) {
+      this.settleWithLeaver();
+      return;
+    }
+    const death = `the peer at ${this.remoteAddress} died or reset the connection`;
+    this.fail(this.rendezvous?.failure ?? new VerbsError('ECONNRESET', death));
   }
 
   /** The peer closed and has not acknowledged our answer. Its count says whether anything was lost. */
   private settleWithLeaver(): void {
-    if (this.closeArrived || this.outbox.allArrived(this.peerDeliveries)) this.finish();
+    if (this.closeArrived || ((this.peerDeliveries - this.outbox.resolved) | 0) >= 0) this.finish();
     else this.fail(new VerbsError('ECONNRESET', 'the peer closed before all our messages had reached it'));
   }
 }

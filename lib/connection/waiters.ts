@@ -7,8 +7,9 @@ export class Waiters<Waiter extends Deferred<any>> extends Denque<Waiter> {
     this.push(waiter);
     if (signal === undefined) return waiter.promise;
     const leave = (): void => {
-      const place = this.toArray().indexOf(waiter);
-      if (place < 0) return;
+      let place = 0;
+      while (place < this.length && this.peekAt(place) !== waiter) place++;
+      if (place === this.length) return;
       this.removeOne(place);
       waiter.reject(signal.reason);
     };

@@ -1,10 +1,21 @@
 // A peer that speaks the message protocol by hand, written apart from the product's own, so that it can also lie.
 import { Access, connectQp, QpType, WcOpcode, WrOpcode } from 'soft-rdma';
 
-export const Frame = { HELLO: 0x316d7273, CREDIT: 1, ASK: 2, GRANT: 3, LANDED: 4, END: 5, CLOSE: 6 };
+export const Frame = {
+  HELLO: 0x326d7273,
+  CREDIT: 1,
+  OFFER: 2,
+  WANT: 3,
+  BEGIN: 4,
+  END: 5,
+  CLOSE: 6,
+  STARVED: 7,
+  RECALL: 8,
+};
+export const FIRST_BLOCK_BYTES = 16 << 10;
 
-const RECEIVES = 64;
-const RECEIVE_BYTES = 1024;
+const RECEIVES = 256;
+const RECEIVE_BYTES = 576;
 
 export function frame({ kind, length = 0, addr = 0, rkey = 0 }) {
   const bytes = Buffer.alloc(20);
@@ -12,14 +23,6 @@ export function frame({ kind, length = 0, addr = 0, rkey = 0 }) {
   bytes.writeUInt32LE(length, 4);
   bytes.writeDoubleLE(addr, 8);
   bytes.writeUInt32LE(rkey, 16);
-  return bytes;
-}
-
-/** One message of a batch. */
-export function record(message, claimedLength = message.length) {
-  const bytes = Buffer.alloc(8 + 8 * Math.ceil(message.length / 8));
-  bytes.writeUInt32LE(claimedLength);
-  bytes.set(message, 8);
   return bytes;
 }
 
@@ -47,8 +50,8 @@ export async function impostor(device, address) {
 
   /** The frames that have come so far. */
   function heard() {
-    for (const { wr_id: at, status, opcode } of cq.poll_cq(cq.cqe)) {
-      if (status !== 0 || opcode !== WcOpcode.RECV) continue;
+    for (const { wr_id: at, status, opcode, wc_flags: flags } of cq.poll_cq(cq.cqe)) {
+      if (status !== 0 || opcode !== WcOpcode.RECV || flags !== 0) continue;
       const bytes = incoming.buffer.subarray(at);
       const [kind, length, rkey] = [0, 4, 16].map((offset) => bytes.readUInt32LE(offset));
       frames.push({ kind, length, rkey, addr: bytes.readDoubleLE(8) });
@@ -63,16 +66,23 @@ export async function impostor(device, address) {
     send: (bytes) => post(bytes, { opcode: WrOpcode.SEND }),
     greet: (length = 1 << 20) =>
       post(frame({ ...ring, kind: Frame.HELLO, length }), { opcode: WrOpcode.SEND }),
-    /** Writes to the next place in the peer's ring. */
-    batch(bytes, credit = 0) {
+    /** Sends a message of up to 256 bytes. */
+    small: (bytes, credit = 0) => post(bytes, { opcode: WrOpcode.SEND_WITH_IMM, imm_data: credit }),
+    /** Writes over the start of the first block of the peer's greeting. */
+    scribble(bytes) {
+      const [{ addr, rkey }] = heard();
+      post(bytes, { opcode: WrOpcode.RDMA_WRITE, remote_addr: addr, rkey });
+    },
+    /** Writes to the next place in the first block of the peer's greeting, and says what it likes of that. */
+    span(bytes, { length = bytes.length, skip = 0, credit = 0 } = {}) {
       const { addr = 0, rkey = 0 } = heard()[0] ?? {};
       post(bytes, {
         opcode: WrOpcode.RDMA_WRITE_WITH_IMM,
         remote_addr: addr + position,
         rkey,
-        imm_data: credit,
+        imm_data: (((length - 1) & 0x3fffff) | (skip << 22) | (credit << 27)) >>> 0,
       });
-      position += bytes.length;
+      position += 64 * Math.ceil(bytes.length / 64);
     },
   };
 }

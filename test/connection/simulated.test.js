@@ -45,15 +45,18 @@ describe('back-pressure', () => {
       for (const conn of sides) expect((await conn.recv()).equals(pattern(8 * MiB, 1))).toBe(true);
     }));
 
-  test('gathers a burst into few packets', () =>
-    simulate({}, async ({ near, server, client }) => {
+  test.each([KiB, 100 * KiB, MiB])('messages of %i bytes fill a long path', (size) =>
+    simulate({ delayUs: 10_000 }, async ({ net, server, client }) => {
       const [sender, receiver] = await pair(server, client);
-      const before = near.counters().port_xmit_packets;
-      for (let count = 0; count < 2000; count++) await sender.send(pattern(64, count));
-      for (let count = 0; count < 2000; count++)
-        expect((await receiver.recv()).equals(pattern(64, count))).toBe(true);
-      expect(near.counters().port_xmit_packets - before).toBeLessThan(100);
-    }));
+      const received = sizesUntilEnd(receiver);
+      const count = Math.min(5000, Math.ceil((24 * MiB) / size));
+      const startUs = net.nowUs;
+      for (let sent = 0; sent < count; sent++) await sender.send(Buffer.alloc(size));
+      await sender.close();
+      expect(await received).toHaveLength(count);
+      expect((net.nowUs - startUs) / 20_000, 'round trips').toBeLessThan(23);
+    }),
+  );
 
   test('copes with runs of large messages, pauses between them, and changes of size', () =>
     simulate({ loss: 0.02 }, async ({ net, server, client }) => {

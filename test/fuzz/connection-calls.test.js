@@ -32,7 +32,9 @@ async function play(scene, program) {
     const [method, ...args] = nth(
       [
         ['send', bytes],
-        ['send', bytes],
+        ['send', [bytes, 'x', bytes], { signal }],
+        ['trySend', bytes],
+        ['messages', { reuse: true, signal }],
         ['recv', { signal }],
         ['recv', { into: bytes, signal }],
         ['read', remote, { offset: 8, length: 8, into: bytes }],

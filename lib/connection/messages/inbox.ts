@@ -1,175 +1,158 @@
 import Denque from 'denque';
 import { startOf } from '../arguments.js';
-import { Landing } from './landing.js';
-import {
-  batchCost,
-  Frame,
-  MAX_BATCH_BYTES,
-  MAX_GRANTS,
-  MAX_SMALL_BYTES,
-  positionAfter,
-  RECORD_HEADER_BYTES,
-  recordBytes,
-  suits,
-  violation,
-  WINDOW_BYTES,
-} from './protocol.js';
-import type { Receiver } from './receivers.js';
-import { Slab } from './slab.js';
 import { Waiters } from '../waiters.js';
+import type { Block } from './blocks.js';
+import { loans } from './loans.js';
+import { MAX_BLOCK_RATIO, MIN_LOAN_BYTES, Parcel } from './parcel.js';
+import { MAX_SMALL_BYTES, MAX_SPAN_BYTES, violation } from './protocol.js';
+import type { Receiver } from './receivers.js';
+import type { Slots } from './receives.js';
+import { BufferView, slab } from './slab.js';
+import { Window } from './window.js';
 import type { Wire } from './wire.js';
 
-/** What a queued Buffer costs besides its bytes. */
-const ENTRY_OVERHEAD_BYTES = 256;
-/** Up to this size a round trip for each message matters more than a Buffer held ready, or one more copy. */
-const MAX_SPARE_BYTES = 16 << 20;
-/** Up to this size the peer gets a second Buffer, so that it writes the next message while we take in the last. */
-const MAX_OVERLAP_BYTES = 4 << 20;
-/** Up to this size a loop copies faster than a call. */
-const MAX_LOOP_BYTES = 256;
-const NO_BATCH = Slab.withRoom(0);
+/** What a waiting message counts for at the least. */
+const MIN_COST_BYTES = 16;
+/** A longer message is rare enough to get an ordinary Buffer. */
+const MAX_POOLED_BYTES = 64 << 20;
 
-/** Node's own subclass, which makes a view without the checks and getters of `subarray`. */
-const BufferView: new (buffer: ArrayBufferLike, offset: number, length: number) => Buffer = Reflect.get(
-  Buffer,
-  Symbol.species,
-);
+/** A Buffer is ready to be handed out. */
+type Message = Buffer | Parcel;
 
-/** A batch in its slab, or one large message. */
-interface Arrival {
-  readonly place: Slab | Landing;
-  readonly start: number;
+/** A long message, of which the first spans have come. */
+interface Assembly {
+  readonly message: Message;
+  readonly bytes: Buffer;
+  /** The caller whose `into` the message is. */
+  readonly receiver: Receiver | undefined;
   readonly length: number;
+  filled: number;
 }
 
-/** Everything that a connection receives, and the back-pressure on its peer. */
+/** The messages that a connection has received, and the callers that wait for them. */
 export class Inbox {
-  /** Batches and large messages taken in. */
+  readonly window: Window;
+  /** Messages that have come in, modulo 2^32. */
   deliveries = 0;
-  /** Changes whenever a message arrives or is received. */
-  activity = 0;
-  private readonly arrivals = new Denque<Arrival>();
+  bufferedBytes = 0;
+  private readonly messages = new Denque<Message>();
   private readonly receivers = new Waiters<Receiver>();
-  private bufferedBytes = 0;
-  private position = 0;
-  private creditOwed = 0;
-  /** The batch being handed out, from `cursor` to `batchEnd`. */
-  private batch = NO_BATCH;
-  private batchEnd = 0;
-  private cursor = 0;
-  /** In the order of their grants. */
-  private landings: Landing[] = [];
-  /** The receiver whose `into` the first landing is. */
-  private landingFor: Receiver | undefined;
-  /** The length of the large message that the peer has asked room for, and of the one that we foresee. */
-  private asked = 0;
-  private foreseen = 0;
-  private lastCapacity = 0;
-  private discarding = false;
+  private assembly: Assembly | undefined;
+  /** The last caller asked for `reuse`, so the next one probably will. */
+  private reusing = false;
+  private reused: Parcel | undefined;
+  /** The peer has been given less than it could have, for want of room here. */
+  private throttled = false;
+  private yielding = false;
   private ended = false;
   private failure: unknown;
 
+  /** `askToReply` has the session call `reply`, and deal with its failure. */
   constructor(
     private readonly wire: Wire,
-    private readonly highWaterMark: number,
+    public highWaterMark: number,
     private readonly maxMessageSize: number,
-  ) {}
+    private readonly askToReply: () => void,
+  ) {
+    this.window = new Window(wire, askToReply);
+  }
 
   /** Whether a caller waits for a message. */
   get busy(): boolean {
     return !this.receivers.isEmpty();
   }
 
-  /** Whether the peer is writing a large message. */
+  get waitingMessages(): number {
+    return this.messages.length;
+  }
+
   get midMessage(): boolean {
-    return this.asked > 0 && this.landings.length > 0;
+    return this.assembly !== undefined;
   }
 
   get endedCleanly(): boolean {
     return this.ended && this.failure === undefined;
   }
 
+  /** Whether the peer is being held back. */
   get full(): boolean {
-    return this.bufferedBytes >= this.highWaterMark && !this.discarding;
+    return this.bufferedBytes >= this.highWaterMark && !this.ended;
   }
 
-  /** The next small message of the batch in hand, if there is one. No caller can be waiting then. */
-  nextInBatch(): Buffer | undefined {
-    const cursor = this.cursor;
-    if (cursor === this.batchEnd) return undefined;
-    const length = this.batch.words[cursor >> 2];
-    const message = new BufferView(this.batch.buffer, cursor + RECORD_HEADER_BYTES, length);
-    this.cursor = cursor + recordBytes(length);
-    this.activity = (this.activity + 1) | 0;
+  /** The next message, if the caller need not wait for it, for other callers or for the event loop. */
+  takeNow(reuse: boolean): Buffer | undefined {
+    if (this.messages.isEmpty() || !this.receivers.isEmpty() || this.wire.runtime.mustYield())
+      return undefined;
+    const message = this.take(undefined, reuse);
+    if (this.throttled) this.askToReply();
     return message;
   }
 
   receive<T>(receiver: Receiver<T>): Promise<T> {
+    const { runtime } = this.wire;
     const message = this.receivers.join(receiver, receiver.signal);
-    this.serve();
+    this.reusing = receiver.reuse;
+    if (receiver.reuse) this.releaseReused();
+    if (this.messages.isEmpty()) {
+      this.window.callerWaited = true;
+      if (this.ended) this.serve();
+      else runtime.expect();
+    } else if (runtime.mustYield()) this.serveNextTurn();
+    else {
+      this.serve();
+      if (this.throttled) this.askToReply();
+    }
     return message;
   }
 
-  takeCredit(): number {
-    if (this.full) return 0;
-    const credit = this.creditOwed;
-    this.creditOwed = 0;
-    return credit;
+  /** Credit to send along with a message. */
+  takeCredit(most: number): number {
+    return this.bufferedBytes < this.highWaterMark ? this.window.takeCredit(most) : 0;
   }
 
-  onBatch(length: number): void {
-    this.creditOwed += batchCost(length);
-    if (this.ended || this.asked > 0) throw violation('sent a batch out of turn');
-    if (length === 0 || length % 8 !== 0 || length > MAX_BATCH_BYTES)
-      throw violation(`sent a batch of ${length} bytes`);
-    if (this.creditOwed > WINDOW_BYTES) throw violation('sent more than its credit');
-    const slab = Slab.withRoom(length);
-    const start = slab.used;
-    this.copyBatch(slab, length);
-    this.checkRecords(slab.words, start, start + length);
-    if (!this.discarding) this.queue({ place: slab, start, length });
+  onSmall(slots: Slots, offset: number, length: number): void {
+    this.window.spend();
+    this.checkStart(length, MAX_SMALL_BYTES);
+    if (this.reusing) this.queue(copyOf(slots.bytes, offset, length, true));
+    else this.queue(slab.copyWords(slots.words, offset >> 2, length));
   }
 
-  onAsk(length: number): void {
-    if (length === 0 && this.ended) return;
-    if (this.ended || this.asked > 0) throw violation('asked for room out of turn');
-    if (length === 0) this.dropLanding();
-    else this.skipToLandingFor(length);
-    this.asked = length;
-    this.foreseen = 0;
+  onSpan(length: number, skip: number): void {
+    if (!this.assembly) this.checkStart(length, MAX_SPAN_BYTES);
+    const block = this.window.onSpan(length, skip);
+    const offset = block.filled - length;
+    if (this.assembly) this.assemble(this.assembly, block.bytes.subarray(offset, block.filled));
+    else if (this.mayStayIn(block, length)) this.queue(new Parcel(block.hold(), offset, length));
+    else this.queue(copyOf(block.bytes, offset, length, this.reusing || length >= MIN_LOAN_BYTES));
   }
 
-  onLanded(length: number): void {
-    if (this.asked > 0 && length !== this.asked) throw violation('wrote another message than it announced');
-    this.skipToLandingFor(length);
-    const { landingFor } = this;
-    const landing = this.landings.shift();
-    if (!landing) throw violation('wrote a message with no room granted');
-    landing.seal();
-    this.landingFor = undefined;
-    this.asked = 0;
-    const inRun = !landingFor && length <= MAX_SPARE_BYTES && suits(this.lastCapacity, length);
-    this.lastCapacity = landing.mr.length;
-    this.foreseen = inRun ? this.lastCapacity : 0;
-    if (landingFor) {
-      this.countDelivery();
-      this.receivers.shift()!.deliver(landing.handOut(length));
-    } else if (this.discarding) landing.release();
-    else this.queue({ place: landing, start: 0, length });
+  onBegin(length: number): void {
+    this.window.spend();
+    this.checkStart(length, Infinity);
+    if (length <= MAX_SPAN_BYTES) throw violation(`announced a message of only ${length} bytes`);
+    // A caller with a signal may leave while its memory is half written.
+    const next = this.messages.isEmpty() ? this.receivers.peekFront() : undefined;
+    const receiver = next?.into && next.into.length >= length && !next.signal ? next : undefined;
+    const message =
+      receiver?.into?.subarray(0, length) ??
+      (this.reusing || length <= MAX_POOLED_BYTES ? Parcel.make(length) : Buffer.allocUnsafeSlow(length));
+    const bytes = message instanceof Parcel ? message.view() : message;
+    this.assembly = { message, bytes, receiver, length, filled: 0 };
   }
 
-  /** Hands messages to the callers that wait, and gives the peer the room that this frees. */
+  /** Hands messages to the callers that wait. */
   serve(): void {
-    while (!this.receivers.isEmpty() && (this.cursor < this.batchEnd || !this.arrivals.isEmpty())) {
-      const receiver = this.receivers.shift()!;
+    const { receivers, messages } = this;
+    while (!receivers.isEmpty() && !messages.isEmpty()) {
+      const receiver = receivers.shift()!;
       try {
-        receiver.deliver(this.take(receiver.into));
+        receiver.deliver(this.take(receiver.into, receiver.reuse));
       } catch (error) {
         receiver.reject(error);
       }
     }
     if (!this.ended) return;
-    for (const receiver of this.receivers.takeAll()) {
+    for (const receiver of receivers.takeAll()) {
       if (this.failure) receiver.reject(this.failure);
       else receiver.deliver(null);
     }
@@ -177,133 +160,107 @@ export class Inbox {
 
   /** Gives the peer what room there is. */
   reply(): void {
-    const wire = this.wire;
-    if (this.ended || this.full || !wire.hasRoom) return;
-    if (this.creditOwed >= WINDOW_BYTES / 4) wire.postFrame(Frame.CREDIT, this.takeCredit());
-    while (this.landings.length < this.landingsWanted() && wire.hasRoom) {
-      const landing = this.landingInPlace() ?? new Landing(wire, this.asked || this.foreseen);
-      const { length, addr, rkey } = landing.mr;
-      this.landings.push(landing);
-      wire.postFrame(Frame.GRANT, length, undefined, addr, rkey);
-    }
-  }
-
-  /** From now on, drops what arrives. */
-  discard(): void {
-    this.discarding = true;
+    const excess = this.bufferedBytes - this.highWaterMark;
+    this.throttled = excess >= 0 && !this.ended;
+    if (!this.ended) this.window.refill(excess);
   }
 
   /** What has arrived can still be received. After that comes `null`, or `failure`. */
   end(failure?: unknown): void {
     if (this.ended) return;
+    const { assembly } = this;
+    if (assembly && !failure) throw violation('ended in the middle of a message');
     this.ended = true;
     this.failure = failure;
-    // After a failure the peer may still be writing, so the region goes with its domain and is not reused.
-    if (!failure) while (this.landings.length > 0) this.dropLanding();
-    this.landings = [];
-    this.landingFor = undefined;
+    this.throttled = false;
+    this.assembly = undefined;
+    if (assembly?.message instanceof Parcel) assembly.message.release();
+    this.window.close();
     this.serve();
   }
 
-  private landingsWanted(): number {
-    if (this.foreseen === 0) return this.asked > 0 ? 1 : 0;
-    return this.foreseen <= MAX_OVERLAP_BYTES && this.arrivals.isEmpty() ? MAX_GRANTS : 1;
+  private checkStart(length: number, longest: number): void {
+    if (this.ended || this.assembly) throw violation('sent a message out of turn');
+    if (length > longest || length > this.maxMessageSize)
+      throw violation(`sent a message of ${length} bytes; maxMessageSize is ${this.maxMessageSize}`);
   }
 
-  /** The peer passes over the same grants. */
-  private skipToLandingFor(length: number): void {
-    if (length <= MAX_SMALL_BYTES || length > this.maxMessageSize) {
-      throw violation(`announced a message of ${length} bytes; maxMessageSize is ${this.maxMessageSize}`);
+  /** A peer on the network could change the message under its reader, so only one on this host saves the copy. */
+  private mayStayIn(block: Block, length: number): boolean {
+    if (!this.wire.isLocal || !block.lendable) return false;
+    if (this.reusing) return true;
+    return length >= MIN_LOAN_BYTES && length * MAX_BLOCK_RATIO >= block.bytes.length && loans.hasRoom;
+  }
+
+  private assemble(assembly: Assembly, span: Buffer): void {
+    if (assembly.filled + span.length > assembly.length) throw violation('sent more than it had announced');
+    span.copy(assembly.bytes, assembly.filled);
+    assembly.filled += span.length;
+    if (assembly.filled < assembly.length) return;
+    this.assembly = undefined;
+    if (!assembly.receiver) {
+      this.queue(assembly.message);
+      return;
     }
-    while (this.landings.length > 0 && !suits(this.landings[0].mr.length, length)) this.dropLanding();
+    this.deliveries = (this.deliveries + 1) | 0;
+    this.receivers.shift()!.deliver(assembly.bytes);
   }
 
-  private copyBatch(slab: Slab, length: number): void {
-    const { position } = this;
-    const { used, words } = slab;
-    if (length > MAX_LOOP_BYTES) this.wire.ring.copy(slab.bytes, used, position, position + length);
-    else {
-      const { ringWords } = this.wire;
-      for (let at = 0; at < length; at += 4) words[(used + at) >> 2] = ringWords[(position + at) >> 2];
-    }
-    slab.used += length;
-    this.position = positionAfter(position, length);
-  }
-
-  private checkRecords(words: Int32Array, cursor: number, end: number): void {
-    const longest = Math.min(MAX_SMALL_BYTES, this.maxMessageSize);
-    while (cursor < end) {
-      const length = words[cursor >> 2];
-      if (length < 0 || length > longest) throw violation(`packed a message of ${length >>> 0} bytes`);
-      cursor += recordBytes(length);
-    }
-    if (cursor !== end) throw violation('packed a message that overruns its batch');
-  }
-
-  private queue(arrival: Arrival): void {
-    this.arrivals.push(arrival);
-    this.bufferedBytes += arrival.length + ENTRY_OVERHEAD_BYTES;
-    this.countDelivery();
-  }
-
-  private countDelivery(): void {
-    this.deliveries = (this.deliveries + 1) >>> 0;
-    this.activity = (this.activity + 1) | 0;
-  }
-
-  private dequeue(): void {
-    this.bufferedBytes -= this.arrivals.shift()!.length + ENTRY_OVERHEAD_BYTES;
+  private queue(message: Message): void {
+    this.messages.push(message);
+    this.bufferedBytes += Math.max(message.length, MIN_COST_BYTES);
+    this.deliveries = (this.deliveries + 1) | 0;
   }
 
   /** A message that does not fit `into` stays where it is. */
-  private take(into: Buffer | undefined): Buffer {
-    if (this.cursor === this.batchEnd) {
-      const { place, start, length } = this.arrivals.peekFront()!;
-      if (place instanceof Landing) return this.takeLarge(place, length, into);
-      this.dequeue();
-      this.batch = place;
-      this.cursor = start;
-      this.batchEnd = start + length;
-    }
-    if (!into) return this.nextInBatch()!;
-    const target = roomIn(into, this.batch.words[this.cursor >> 2]);
-    this.nextInBatch()!.copy(target);
-    return target;
+  private take(into: Buffer | undefined, reuse: boolean): Buffer {
+    const message = this.messages.peekFront()!;
+    const { length } = message;
+    const bytes = into || reuse || message instanceof Parcel ? this.unwrap(message, into, reuse) : message;
+    this.messages.shift();
+    this.bufferedBytes -= Math.max(length, MIN_COST_BYTES);
+    this.reusing = reuse;
+    return bytes;
   }
 
-  private takeLarge(landing: Landing, length: number, into: Buffer | undefined): Buffer {
-    const message = into ? roomIn(into, length) : landing.handOut(length);
-    if (into) {
-      landing.bytes.copy(message, 0, 0, length);
-      landing.release();
-    }
-    this.dequeue();
-    this.activity = (this.activity + 1) | 0;
-    return message;
+  private unwrap(message: Message, into: Buffer | undefined, reuse: boolean): Buffer {
+    if (reuse) this.releaseReused();
+    if (!(message instanceof Parcel)) return into ? copyInto(into, message) : message;
+    if (reuse) return (this.reused = message).view();
+    const bytes = into ? copyInto(into, message.view()) : message.keep();
+    message.release();
+    return bytes;
   }
 
-  /** The `into` of the caller next in line, unless it may leave while the peer writes, or a copy is quicker. */
-  private landingInPlace(): Landing | undefined {
-    const receiver = this.receivers.peekFront();
-    const length = this.asked;
-    if (!receiver?.into || receiver.signal || length === 0 || receiver.into.length < length) return undefined;
-    const landing = new Landing(this.wire, length, receiver.into);
-    if (this.wire.isLocal && !landing.mr.shared && length <= MAX_SPARE_BYTES) {
-      landing.mr.close();
-      return undefined;
-    }
-    this.landingFor = receiver;
-    return landing;
+  private releaseReused(): void {
+    this.reused?.release();
+    this.reused = undefined;
   }
 
-  private dropLanding(): void {
-    const landing = this.landings.shift();
-    landing?.mr.close();
-    landing?.release();
+  private serveNextTurn(): void {
+    if (this.yielding) return;
+    this.yielding = true;
+    this.wire.runtime.nextTurn(() => {
+      this.yielding = false;
+      this.serve();
+      this.askToReply();
+    });
   }
 }
 
-function roomIn(into: Buffer, length: number): Buffer {
-  if (length <= into.length) return startOf(into, length);
-  throw new RangeError(`the next message has ${length} bytes, and into has room for ${into.length}`);
+function copyOf(source: Buffer, offset: number, length: number, pooled: boolean): Message {
+  const message = pooled ? Parcel.make(length) : slab.take(length);
+  const target = message instanceof Parcel ? message.view() : message;
+  target.set(new BufferView(source.buffer, source.byteOffset + offset, length));
+  return message;
+}
+
+function copyInto(into: Buffer, message: Buffer): Buffer {
+  if (message.length > into.length)
+    throw new RangeError(
+      `the next message has ${message.length} bytes, and into has room for ${into.length}`,
+    );
+  const target = startOf(into, message.length);
+  message.copy(target);
+  return target;
 }

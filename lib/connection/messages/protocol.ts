@@ -1,87 +1,95 @@
 /**
  * How messages cross a reliable queue pair. All numbers are little-endian.
  *
- * Small messages are packed into a batch, which one WRITE_WITH_IMM puts into the receiver's ring. A record in
- * a batch is a u32 length, four unused bytes and the message, padded to 8 bytes. Each batch spends credit, which
- * comes back in the immediate data of batches going the other way, or in a CREDIT frame.
+ * A small message is one SEND_WITH_IMM. Any other is a span: WRITEs into a block that the receiver has offered, of
+ * which the last has immediate data. Spans fill the offered blocks in order, and never cross from one to the next. A
+ * message that is too long for a span is announced, and then sent as several. All else is a frame, a plain SEND.
  *
- * A large message is written straight into the Buffer that the receiver will hand out: ASK, GRANT, the
- * WRITEs, LANDED. In a run of large messages the receiver grants the next Buffers without being asked. Both
- * sides go through the grants in order, and pass over those that do not suit the message.
+ * Nothing is sent that the peer has no receive for. Small messages, spans, BEGIN and WANT each spend a credit, which
+ * comes back in immediate data or in a CREDIT frame. So few of the other frames can be on their way that a reserve of
+ * receives covers them.
  */
 import { VerbsError } from '../../base/errors.js';
-import type { RemoteMemory } from '../../verbs/work-requests.js';
 
-/** The credit that a sender starts with. */
-export const WINDOW_BYTES = 256 * 1024;
-export const MAX_SMALL_BYTES = 64 * 1024;
-export const RECORD_HEADER_BYTES = 8;
-export const MAX_BATCH_BYTES = RECORD_HEADER_BYTES + MAX_SMALL_BYTES;
-/** A batch never wraps: one that starts inside the window may run past its end. */
-export const RING_BYTES = WINDOW_BYTES + MAX_BATCH_BYTES;
-/** Every batch uses a receive, so this bounds the receives in use as well. */
-export const MIN_BATCH_COST = 4096;
-/** How many Buffers a receiver grants at a time. */
-export const MAX_GRANTS = 2;
+export const MAX_SMALL_BYTES = 256;
+export const MAX_SPAN_BYTES = 4 << 20;
 export const MAX_PRIVATE_DATA_BYTES = 512;
+/** How many blocks may be on offer. */
+export const MAX_OFFERS = 16;
+export const FIRST_CREDIT = 64;
+export const MAX_CREDIT = 4096;
+/** For the offers, nine CREDIT frames, and one each of STARVED, RECALL, END and CLOSE. */
+export const RESERVED_RECEIVES = 32;
+/** The greeting offers two blocks of this size. */
+export const FIRST_BLOCK_BYTES = 16 << 10;
+/** Behind those blocks lies a word that the peer sets before it leaves without an answer to its CLOSE. */
+export const LEAVING_AT = 2 * FIRST_BLOCK_BYTES;
 
-export function recordBytes(messageBytes: number): number {
-  return RECORD_HEADER_BYTES + ((messageBytes + 7) & ~7);
+/** Where the span after one that ends at `offset` begins. */
+export function aligned(offset: number): number {
+  return (offset + 63) & ~63;
 }
 
-export function batchCost(batchBytes: number): number {
-  return Math.max(batchBytes, MIN_BATCH_COST);
+/** A span's immediate data: its length less one, how many blocks it passes over, and credit. */
+export const enum SpanBits {
+  LENGTH = 0x3fffff,
+  SKIP_SHIFT = 22,
+  CREDIT_SHIFT = 27,
+  /** The mask of either of the last two. */
+  FIELD = 31,
 }
 
-export function positionAfter(position: number, batchBytes: number): number {
-  return position + batchBytes < WINDOW_BYTES ? position + batchBytes : 0;
-}
-
-/** Whether a granted Buffer serves for a message. Both sides must agree, since an ASK can cross a GRANT. */
-export function suits(capacity: number, messageBytes: number): boolean {
-  return messageBytes <= capacity && messageBytes > capacity / 2;
-}
-
-/** A frame is a SEND of u32 kind, u32 length, f64 address and u32 rkey. */
+/** A frame is u32 kind, u32 length, f64 address and u32 rkey. */
 export const Frame = {
-  /** The first in each direction: the ring, the largest message as `length`, and then the private data. */
-  HELLO: 0x31_6d_72_73,
-  /** Returns `length` bytes of credit. */
+  /** The first in each direction: the first blocks, the largest message as `length`, and then the private data. */
+  HELLO: 0x32_6d_72_73,
+  /** Gives `length` credits. */
   CREDIT: 1,
-  /** Asks for room for a message of `length` bytes. Length 0 only gives back the oldest grant. */
-  ASK: 2,
-  /** Memory for one large message. */
-  GRANT: 3,
-  /** The granted memory now holds a message of `length` bytes. */
-  LANDED: 4,
+  /** Gives the next block. */
+  OFFER: 2,
+  /** Gives back `rkey` blocks, and asks for one with room for `length` bytes. Length 0 answers RECALL. */
+  WANT: 3,
+  /** The next spans make up one message of `length` bytes. */
+  BEGIN: 4,
   /** No more messages follow. */
   END: 5,
   /**
-   * No operation of any kind follows, and `length` deliveries have come in so far. The peer answers with its
-   * own, behind what it has already taken on.
+   * No operation of any kind follows, and `length` messages have come in so far. The peer answers with its own,
+   * behind what it has already taken on.
    */
   CLOSE: 6,
+  /** The first credit has run out. */
+  STARVED: 7,
+  /** Asks for the blocks back, since they have lain unused. */
+  RECALL: 8,
 } as const;
 
 export const FRAME_BYTES = 20;
 
-export function writeFrame(into: DataView, kind: number, length: number, addr: number, rkey: number): void {
-  into.setUint32(0, kind, true);
-  into.setUint32(4, length, true);
-  into.setFloat64(8, addr, true);
-  into.setUint32(16, rkey, true);
+export interface FrameFields {
+  kind: number;
+  length: number;
+  addr: number;
+  rkey: number;
 }
 
-export function readFrame(from: DataView, offset: number): RemoteMemory & { kind: number } {
-  const addr = from.getFloat64(offset + 8, true);
+export function writeFrame(into: Buffer, offset: number, { kind, length, addr, rkey }: FrameFields): void {
+  into.writeUInt32LE(kind, offset);
+  into.writeUInt32LE(length, offset + 4);
+  into.writeDoubleLE(addr, offset + 8);
+  into.writeUInt32LE(rkey >>> 0, offset + 16);
+}
+
+export function readFrame(from: Buffer, offset: number): FrameFields {
+  const addr = from.readDoubleLE(offset + 8);
   if (!Number.isInteger(addr) || addr < 0 || addr > Number.MAX_SAFE_INTEGER - 2 ** 32) {
     throw violation(`gave the address ${addr}`);
   }
   return {
-    kind: from.getUint32(offset, true),
-    length: from.getUint32(offset + 4, true),
+    kind: from.readUInt32LE(offset),
+    length: from.readUInt32LE(offset + 4),
     addr,
-    rkey: from.getUint32(offset + 16, true),
+    rkey: from.readUInt32LE(offset + 16),
   };
 }
 

@@ -5,6 +5,8 @@ export abstract class Receiver<T = any> extends Deferred<T> {
   constructor(
     readonly into: Buffer | undefined,
     readonly signal: AbortSignal | undefined,
+    /** It needs the message only until it asks for the next. */
+    readonly reuse = false,
   ) {
     super();
   }

@@ -1,28 +1,48 @@
 import { markAsUntransferable } from 'node:worker_threads';
+import { countGarbage } from './young-garbage.js';
 
-const SLAB_BYTES = 8192;
+const MIN_SLAB_BYTES = 8 << 10;
+const MAX_SLAB_BYTES = 32 << 10;
 
-/** Memory that batches are copied into, and that small messages are views of, like Node's pool of Buffers. */
-export class Slab {
-  private static current = new Slab(0);
+/** Node's own subclass, which makes a view without the checks and getters of `subarray`. */
+export const BufferView: new (buffer: ArrayBufferLike, offset: number, length: number) => Buffer =
+  Reflect.get(Buffer, Symbol.species);
 
-  /** One with room for `length` more bytes. */
-  static withRoom(length: number): Slab {
-    if (length > SLAB_BYTES / 2) return new Slab(length);
-    if (Slab.current.used + length > Slab.current.bytes.length) Slab.current = new Slab(SLAB_BYTES);
-    return Slab.current;
+/** Memory that short messages are copied into and are views of, like Node's pool of Buffers. */
+class Slab {
+  private buffer: ArrayBufferLike = new ArrayBuffer(0);
+  private words: Int32Array = new Int32Array(0);
+  private size = 0;
+  private used = 0;
+
+  /** A Buffer to fill. */
+  take(length: number): Buffer {
+    if (this.used + length >= this.size) this.renew(length);
+    const { used } = this;
+    this.used = used + ((length + 7) & ~7);
+    return new BufferView(this.buffer, used, length);
   }
 
-  readonly bytes: Buffer;
-  readonly buffer: ArrayBufferLike;
-  readonly words: Int32Array;
-  used = 0;
+  /** For a few words a loop is faster than a call. */
+  copyWords(source: Int32Array, from: number, length: number): Buffer {
+    const message = this.take(length);
+    const { words } = this;
+    const count = ((length + 7) & ~7) >> 2;
+    const to = (this.used >> 2) - count;
+    for (let index = 0; index < count; index++) words[to + index] = source[from + index];
+    return message;
+  }
 
-  private constructor(length: number) {
-    this.bytes = Buffer.allocUnsafeSlow(length);
-    this.buffer = this.bytes.buffer;
+  private renew(length: number): void {
+    const size = Math.max(MIN_SLAB_BYTES, Math.min(MAX_SLAB_BYTES, 16 * length), length + 7) & ~7;
+    countGarbage(size);
+    this.buffer = Buffer.allocUnsafeSlow(size).buffer;
     this.words = new Int32Array(this.buffer);
+    this.size = size;
+    this.used = 0;
     // To transfer one message's buffer would take away its neighbours.
     markAsUntransferable(this.buffer);
   }
 }
+
+export const slab = new Slab();

@@ -1,6 +1,8 @@
 import { Access, QpState, QpType, SendFlags, WrOpcode } from '../../base/constants.js';
-import { VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
+import { Right } from '../../core/memory/grant.js';
+import { Memory } from '../../core/memory/memory.js';
+import { release } from '../../core/rules/rebinding.js';
 import type { Runtime } from '../../core/runtime.js';
 import { alloc } from '../../verbs/alloc.js';
 import type { Cq } from '../../verbs/cq.js';
@@ -9,59 +11,52 @@ import type { Mr } from '../../verbs/mr.js';
 import type { Pd } from '../../verbs/pd.js';
 import type { Qp } from '../../verbs/qp.js';
 import type { SendWr, Sge } from '../../verbs/work-requests.js';
-import { Alarm } from '../../runtime/alarm.js';
+import { BlockPool } from './blocks.js';
 import {
+  FIRST_CREDIT,
   Frame,
   FRAME_BYTES,
-  MAX_PRIVATE_DATA_BYTES,
-  MIN_BATCH_COST,
-  RING_BYTES,
-  WINDOW_BYTES,
+  LEAVING_AT,
+  MAX_CREDIT,
+  MAX_SMALL_BYTES,
+  RESERVED_RECEIVES,
   writeFrame,
 } from './protocol.js';
+import { HELLO_SLOT, Receives, Slots } from './receives.js';
+import { type Progress, Staging } from './staging.js';
 
 /** What is told when a request has completed. */
 export interface Completable {
   complete(): void;
 }
 
-/** A receive's `wr_id` is its offset in `memory`. */
+/** A receive's `wr_id` is its slot. */
 export type WrId = number | Completable | undefined;
 
 export type Operand = bigint | number;
 
-/** Reads and writes up to this size pass through a scratch slot, which is cheaper than registering. */
-export const SCRATCH_BYTES = 4096;
-
 /** So that the keys decide. */
 const ALL_RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
-const SEND_DEPTH = 64;
-const SIGNAL_EVERY = 16;
-const STOPPED_PEER_RETRY_US = 30e6;
-/** One for each batch in the window, and some for frames. Past that, the transport waits for us. */
-const RECEIVES = WINDOW_BYTES / MIN_BATCH_COST + 16;
-const HELLO_BYTES = FRAME_BYTES + MAX_PRIVATE_DATA_BYTES;
+const PEER_WRITES = Access.LOCAL_WRITE | Access.REMOTE_WRITE;
+const FIRST_RECEIVES = FIRST_CREDIT + RESERVED_RECEIVES;
+/** On this host requests complete as they are posted. On a network the queues have to span a round trip. */
+const HOST_QUEUES = { max_send_wr: 128, max_recv_wr: 512 };
+const NETWORK_QUEUES = { max_send_wr: MAX_CREDIT, max_recv_wr: MAX_CREDIT };
 
-// One allocation, whose pages are touched only as they are used.
-const HELLO_IN = 0;
-const HELLO_OUT = HELLO_IN + HELLO_BYTES;
-const FRAMES_IN = HELLO_OUT + HELLO_BYTES;
-const RING = Math.ceil((FRAMES_IN + RECEIVES * FRAME_BYTES) / 64) * 64;
-const STAGING = Math.ceil((RING + RING_BYTES) / 4096) * 4096;
-const SCRATCH = STAGING + RING_BYTES;
-const MEMORY_BYTES = SCRATCH + SEND_DEPTH * SCRATCH_BYTES;
+// One allocation, whose pages are touched only as they are used. It begins with the first blocks. All of it is what
+// the peer has sent or is about to get, so one region that the peer may write covers it.
+const STAGING_AT = LEAVING_AT + 64;
+const STAGING_BYTES = 2048;
+const SLOTS_AT = STAGING_AT + STAGING_BYTES - HELLO_SLOT * MAX_SMALL_BYTES;
+const MEMORY_BYTES = SLOTS_AT + FIRST_RECEIVES * MAX_SMALL_BYTES;
 
-// Requests are copied as they are posted, so every connection of a thread can fill in the same ones.
+// Requests are copied as they are posted, so every connection of a thread can fill in the same one.
 const sge: Sge = { addr: 0, length: 0, lkey: 0 };
-const oneSge = [sge];
-const frame = new DataView(new ArrayBuffer(FRAME_BYTES));
-const oneFrame = [new Uint8Array(frame.buffer)];
-const receive = { wr_id: 0, sg_list: oneSge };
 const request = {
   wr_id: undefined as WrId,
   opcode: WrOpcode.SEND,
   send_flags: 0,
-  sg_list: oneSge as (Sge | Uint8Array)[],
+  sg_list: [sge],
   remote_addr: 0,
   rkey: 0,
   imm_data: 0,
@@ -70,65 +65,93 @@ const request = {
 };
 
 /** The verbs objects and the memory of one connection. */
-export class Wire {
+export class Wire implements Progress {
   readonly runtime: Runtime;
   readonly pd: Pd;
   readonly cq: Cq<WrId>;
   readonly qp: Qp;
   readonly memory = alloc(MEMORY_BYTES);
-  /** `memory`, for reading frames. */
-  readonly view = new DataView(this.memory.buffer);
-  /** Where the peer's batches arrive. */
-  readonly ring = this.memory.subarray(RING, RING + RING_BYTES);
-  readonly ringWords = new Int32Array(this.memory.buffer, RING, RING_BYTES / 4);
-  /** Where our batches are packed, each at the place that it will have in the peer's ring. */
-  readonly staging = this.memory.subarray(STAGING, STAGING + RING_BYTES);
-  /** Reads that are posted and not yet complete, and how many of them pass through a scratch slot. */
-  reads = 0;
-  scratchReads = 0;
-  private readonly mr: Mr;
-  private readonly ringMr: Mr;
-  private readonly freeScratch: number[] = [];
-  private scratchUsed = 0;
+  readonly mr: Mr;
+  readonly receives: Receives;
+  readonly staging: Staging;
+  /** For the blocks that the peer writes to. */
+  readonly blocks: BlockPool;
+  posted = 0;
+  /** Whether the peer is on this host, and so the same user. */
+  isLocal = false;
+  /** Whether the link never sends a request a second time. */
+  lossless = false;
+  private readonly stagingBlocks: BlockPool;
+  private readonly spareRegions: Mr[] = [];
   private unsignaled = 0;
+  /** How much of the send queue is used, and so has room in the completion queue. */
+  private depth = HOST_QUEUES.max_send_wr;
+  private readonly leaving = new Int32Array(this.memory.buffer, LEAVING_AT, 1);
 
-  constructor(device: Device) {
+  constructor(device: Device, onThisHost: boolean) {
+    const queues = onThisHost ? HOST_QUEUES : NETWORK_QUEUES;
     this.runtime = device.context.runtime;
     this.pd = device.alloc_pd();
     let cq: Cq<WrId> | undefined;
     try {
-      this.cq = cq = device.create_cq<WrId>(SEND_DEPTH + RECEIVES);
+      this.cq = cq = device.create_cq<WrId>(FIRST_RECEIVES + this.depth);
       this.qp = this.pd.create_qp({
         qp_type: QpType.RC,
         send_cq: cq,
         recv_cq: cq,
-        cap: {
-          max_send_wr: SEND_DEPTH,
-          max_recv_wr: RECEIVES,
-          max_send_sge: 1,
-          max_recv_sge: 1,
-          max_inline_data: FRAME_BYTES,
-        },
+        cap: { ...queues, max_send_sge: 1, max_recv_sge: 1, max_inline_data: 0 },
       });
-      this.mr = this.pd.reg_mr(this.memory, Access.LOCAL_WRITE);
-      this.ringMr = this.pd.reg_mr(this.ring, Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+      this.mr = this.pd.reg_mr(this.memory, PEER_WRITES);
       this.qp.modify_qp({ qp_state: QpState.INIT, pkey_index: 0, port_num: 1, qp_access_flags: ALL_RIGHTS });
-      this.postFirstReceives();
+      this.receives = new Receives(this.qp, new Slots(this.memory, this.mr, SLOTS_AT), FIRST_RECEIVES);
     } catch (error) {
       this.pd[Symbol.dispose]();
       cq?.close();
       throw error;
     }
+    this.stagingBlocks = new BlockPool(this.runtime, (bytes) => this.pd.reg_mr(bytes, 0));
+    this.staging = new Staging(this, this.stagingBlocks, this.memory, this.mr, STAGING_AT, STAGING_BYTES);
+    this.blocks = new BlockPool(this.runtime, (bytes) => {
+      // A page is charged to the container that touches it first.
+      if (this.isLocal) for (let at = 0; at < bytes.length; at += 4096) bytes[at] = 0;
+      return this.pd.reg_mr(bytes, PEER_WRITES);
+    });
+  }
+
+  onConnected(): void {
+    const { route } = this.qp;
+    this.isLocal = route === 'self' || route === 'host';
+    this.lossless = route !== 'udp' && route !== 'sim';
   }
 
   /** Whether a request can be posted now. If not, a completion is on its way. */
   get hasRoom(): boolean {
-    return this.qp.sq_free > 0;
+    return this.fits(1);
   }
 
-  /** Whether the peer is on this host, and so the same user. */
-  get isLocal(): boolean {
-    return this.qp.route === 'self' || this.qp.route === 'host';
+  /** The same for several. */
+  fits(requests: number): boolean {
+    return this.pending + requests <= this.depth || this.deepen();
+  }
+
+  get finished(): number {
+    return this.lossless && this.qp.allSent ? this.posted : (this.posted - this.pending) | 0;
+  }
+
+  /** Whether the peer has closed, and may be gone without having seen what we post. */
+  get peerIsLeaving(): boolean {
+    return this.leaving[0] !== 0;
+  }
+
+  /** Whether all that was posted needs nothing more from this thread, unless the network loses it. */
+  checkAllSent(): boolean {
+    if (!this.qp.allSent) return false;
+    if (this.lossless) this.staging.rewind();
+    return true;
+  }
+
+  signalNext(): void {
+    this.unsignaled = this.depth;
   }
 
   /** Resolves once timers and I/O have had a turn. */
@@ -136,44 +159,45 @@ export class Wire {
     return new Promise((resolve) => this.runtime.nextTurn(resolve));
   }
 
-  private postFirstReceives(): void {
-    this.postReceive(HELLO_IN, HELLO_BYTES);
-    for (let index = 1; index < RECEIVES; index++) this.postReceive(FRAMES_IN + index * FRAME_BYTES);
-  }
-
-  postReceive(offset: number, length = FRAME_BYTES): void {
-    this.gather(this.mr, offset, length);
-    receive.wr_id = offset;
-    this.qp.post_recv(receive);
+  /** Returns how many receives it has added. */
+  addReceives(): number {
+    this.cq.resize_cq(this.cq.cqe + this.qp.cap.max_recv_wr - FIRST_RECEIVES);
+    return this.receives.grow();
   }
 
   postHello(maxMessageSize: number, privateData: Uint8Array): void {
-    const hello = new DataView(this.memory.buffer, HELLO_OUT);
-    writeFrame(hello, Frame.HELLO, maxMessageSize, this.ringMr.addr, this.ringMr.rkey);
-    this.memory.set(privateData, HELLO_OUT + FRAME_BYTES);
-    this.gather(this.mr, HELLO_OUT, FRAME_BYTES + privateData.length);
+    const { addr, rkey } = this.mr;
+    const at = this.stage(FRAME_BYTES + privateData.length);
+    writeFrame(this.staging.bytes, at, { kind: Frame.HELLO, length: maxMessageSize, addr, rkey });
+    this.staging.bytes.set(privateData, at + FRAME_BYTES);
     this.post(WrOpcode.SEND, 0, 0, 0, undefined);
   }
 
-  postFrame(kind: number, length: number, done?: Completable, addr = 0, rkey = 0): void {
-    writeFrame(frame, kind, length, addr, rkey);
-    request.sg_list = oneFrame;
-    this.post(WrOpcode.SEND, SendFlags.INLINE, 0, 0, done);
+  postFrame(kind: number, length: number, addr = 0, rkey = 0, done?: Completable): void {
+    const at = this.stage(FRAME_BYTES);
+    writeFrame(this.staging.bytes, at, { kind, length, addr, rkey });
+    this.post(WrOpcode.SEND, 0, 0, 0, done);
   }
 
-  postBatch(position: number, length: number, ringAddr: number, rkey: number, credit: number): void {
-    this.gather(this.mr, STAGING + position, length);
-    request.imm_data = credit;
-    this.post(WrOpcode.RDMA_WRITE_WITH_IMM, 0, ringAddr + position, rkey, undefined);
+  /** Chooses bytes of `staging` for the next `post`, and returns their offset for the caller to fill them. */
+  stage(length: number): number {
+    const { staging } = this;
+    const at = staging.take(length);
+    this.gather(staging.mr, at, length);
+    return at;
   }
 
-  /** Chooses the local bytes of the next `post`. Without `mr`, `offset` is a scratch slot. */
+  /** Chooses the local bytes of the next `post`. Without `mr`, `length` has to be 0. */
   gather(mr: Mr | undefined, offset: number, length: number): void {
-    mr ??= this.mr;
-    sge.addr = mr.addr + offset;
+    const { grant } = mr ?? this.mr;
+    sge.addr = grant.start + offset;
     sge.length = length;
-    sge.lkey = mr.lkey;
-    request.sg_list = oneSge;
+    sge.lkey = grant.key;
+  }
+
+  /** Chooses the immediate data of the next `post`. */
+  immediate(bits: number): void {
+    request.imm_data = bits;
   }
 
   /** Chooses the operands of the next `post`. */
@@ -183,7 +207,7 @@ export class Wire {
   }
 
   post(opcode: WrOpcode, flags: number, addr: number, rkey: number, done: Completable | undefined): void {
-    const signaled = done !== undefined || ++this.unsignaled === SIGNAL_EVERY;
+    const signaled = done !== undefined || ++this.unsignaled >= this.depth >> 1;
     if (signaled) this.unsignaled = 0;
     request.wr_id = done;
     request.opcode = opcode;
@@ -193,28 +217,42 @@ export class Wire {
     // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- it has the fields of every opcode that we use
     this.qp.post_send(request as SendWr);
     request.wr_id = undefined;
+    this.posted = (this.posted + 1) | 0;
   }
 
-  /** An offset in `memory`. There is a slot for every request that can be posted. */
-  takeScratch(): number {
-    return this.freeScratch.pop() ?? SCRATCH + this.scratchUsed++ * SCRATCH_BYTES;
+  /** Points a fast region at the caller's bytes, until `giveBack`. No peer hears of it, so it costs no system call. */
+  borrow(bytes: Uint8Array, access: number): Mr {
+    const mr = this.spareRegions.pop() ?? this.pd.alloc_mr(1);
+    mr.grant.cover(Memory.borrow(bytes), 0, mr.grant.start, bytes.length, access | Right.GATHER);
+    return mr;
   }
 
-  releaseScratch(offset: number): void {
-    this.freeScratch.push(offset);
+  giveBack(mr: Mr): void {
+    release(mr.grant);
+    this.spareRegions.push(mr);
   }
 
-  /** Closes the queue pair and every region, exposed ones included. */
+  /** Closes the queue pair and every region, exposed ones included, once the peer is not in mid-copy. */
   async close(): Promise<void> {
-    try {
-      this.pd[Symbol.dispose]();
-    } catch (error) {
-      // A peer that was stopped in mid-copy pins the memory until it goes on, or dies.
-      if (!(error instanceof VerbsError) || error.code !== 'EBUSY') throw error;
-      await new Promise<void>((resolve) => new Alarm(this.runtime, resolve).start(STOPPED_PEER_RETRY_US));
-      await this.close();
-    }
+    await this.qp.shutDown();
+    this.pd[Symbol.dispose]();
     this.cq.close();
+    this.staging.close();
+    this.stagingBlocks.close();
+    this.blocks.close();
+    this.receives.discard();
     native.discard(this.memory.buffer);
+  }
+
+  private get pending(): number {
+    return this.qp.cap.max_send_wr - this.qp.sq_free;
+  }
+
+  private deepen(): boolean {
+    const more = this.qp.cap.max_send_wr - this.depth;
+    if (more === 0) return false;
+    this.cq.resize_cq(this.cq.cqe + more);
+    this.depth += more;
+    return true;
   }
 }

@@ -5,6 +5,7 @@ import type { Peer } from '../../cm/management-port.js';
 import type { Settings } from '../options.js';
 import { Attempt, type Rendezvous } from '../../cm/rendezvous.js';
 import { Session } from '../session.js';
+import { isShortage, warnOfShortage } from './shortage.js';
 
 const MAX_HALF_OPEN = 256;
 const MAX_HALF_OPEN_FOR_EACH_PEER = 64;
@@ -38,13 +39,14 @@ export class Handshakes {
     return true;
   }
 
-  /** False if it could not begin, for want of memory or descriptors, or because the request makes no sense. */
+  /** Without `peer`, the caller is on this host. False if it could not begin, for want of memory or descriptors, or because the request makes no sense. */
   begin(device: Device, peer: Peer | undefined, answer: (qp: Qp) => Rendezvous): boolean {
     let session: Session | undefined;
     try {
-      session = new Session(device, this.settings);
+      session = new Session(device, this.settings, peer === undefined);
       session.join(answer(session.wire.qp), false);
     } catch (error) {
+      if (isShortage(error)) warnOfShortage(error);
       session?.fail(error);
       return false;
     }

@@ -6,7 +6,7 @@ import { chmodSync, lstatSync, rmSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { VerbsError } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
-import { ChannelServer } from '../../links/channel-server.js';
+import { ChannelServer, checkDescriptors } from '../../links/channel-server.js';
 import { Channel, closeAttached } from '../../links/channel.js';
 import { isHostGid, LAYOUT_VERSION, layoutVersionOf } from '../../links/shm/layout.js';
 import { reactor } from '../../runtime/reactor.js';
@@ -17,6 +17,7 @@ import { Alarm } from '../../runtime/alarm.js';
 import { Deferred } from '../../base/deferred.js';
 import { violation } from '../messages/protocol.js';
 import type { Rendezvous } from '../../cm/rendezvous.js';
+import { isShortage, warnOfShortage } from './shortage.js';
 
 interface Note extends Partial<Endpoint> {
   refusal?: string;
@@ -24,6 +25,8 @@ interface Note extends Partial<Endpoint> {
 }
 
 const REDIAL_US = 5000;
+/** What a link to another device has open at once while it is made. */
+const LINK_DESCRIPTORS = 6;
 
 function tell(channel: Channel, note: Note, attached?: Channel): void {
   channel.send(Buffer.from(JSON.stringify(note)), attached);
@@ -70,7 +73,7 @@ abstract class PathRendezvous implements Rendezvous {
 
   protected listenTo(channel: Channel): void {
     this.channel = channel;
-    channel.onEnd = () => this.onEnd(undefined);
+    channel.onEnd = () => this.end(undefined);
     channel.onMessage = (bytes, fd) => {
       channel.onMessage = (last, lastFd) => this.onLastNote(parseNote(last), lastFd);
       let attached: Channel | undefined;
@@ -91,7 +94,13 @@ abstract class PathRendezvous implements Rendezvous {
 
   private onLastNote({ farewell }: Note, fd: number): void {
     closeAttached(fd);
-    this.onEnd(typeof farewell === 'number' ? farewell : undefined);
+    this.end(typeof farewell === 'number' ? farewell : undefined);
+  }
+
+  private end(farewell: number | undefined): void {
+    // News of its last messages comes on another socket.
+    reactor.serve('host');
+    this.onEnd(farewell);
   }
 }
 
@@ -148,9 +157,20 @@ export class PathCallee extends PathRendezvous {
 
   protected onFirstNote(note: Note, attached: Channel | undefined): void {
     attached?.close();
-    const endpoint = sameHostPart(note);
+    try {
+      this.answer(sameHostPart(note));
+    } catch (error) {
+      if (isShortage(error)) refuseForShortage(this.channel!, error);
+      throw error;
+    }
+  }
+
+  private answer(endpoint: Endpoint): void {
+    const isLinked = this.reaches(endpoint.gid);
+    // Later there would be no way to tell the caller.
+    if (!isLinked) checkDescriptors(LINK_DESCRIPTORS, 'accept a caller');
     // The devices get their own socket from us: in two network namespaces they could not find each other's.
-    const [ours, theirs] = this.reaches(endpoint.gid) ? [] : Channel.pair();
+    const [ours, theirs] = isLinked ? [] : Channel.pair();
     try {
       if (ours) this.qp.pd.device.hostPort.adopt(ours, endpoint.gid);
       this.qp.connect(endpoint);
@@ -165,6 +185,11 @@ export class PathCallee extends PathRendezvous {
 export function refuseCaller(channel: Channel, refusal: string): void {
   tell(channel, { refusal });
   channel.close();
+}
+
+function refuseForShortage(channel: Channel, error: VerbsError): void {
+  warnOfShortage(error);
+  refuseCaller(channel, `the listener is out of descriptors or memory (${error.code})`);
 }
 
 /** A socket file that its listener left behind. */
@@ -186,6 +211,7 @@ export function listenAtPath(path: string, onCaller: (channel: Channel) => void)
   const server = new ChannelServer(path, (channel) =>
     channel.peerIsUs ? onCaller(channel) : channel.close(),
   );
+  server.whenOutOfDescriptors(refuseForShortage);
   if (!file) return () => server.close();
   const inode = (): number | undefined => lstatSync(file, { throwIfNoEntry: false })?.ino;
   const ours = inode();
