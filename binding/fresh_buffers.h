@@ -49,6 +49,7 @@ class FreshBuffers {
   }
 
  private:
+  // NOLINTNEXTLINE(bugprone-exception-escape): a reference throws only if it cannot be deleted.
   struct Held {
     Napi::Reference<Napi::ArrayBuffer> buffer;
     void* ticket;
