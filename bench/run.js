@@ -12,9 +12,9 @@ import { copy } from './sections/copy.js';
 import { footprint } from './sections/footprint.js';
 import { loss } from './sections/loss.js';
 import { sweep } from './sections/sweep.js';
-import { table } from './sections/table.js';
+import { mixed, table } from './sections/table.js';
 
-const SECTIONS = { table, loss, connections, footprint, copy, sweep };
+const SECTIONS = { table, mixed, loss, connections, footprint, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 
@@ -23,7 +23,7 @@ const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [o
   --rounds N     rounds of each comparison (default 5)
   --json         print the results as JSON (use npm run -s bench)
   --node PATH    measure under this Node
-  --report       write docs/charts/ and the figures in docs/performance.md
+  --report       replace the figures and charts of the sections that were run, in docs/
   --docs DIR     the folder that --report writes to, in place of docs/
   --from FILE    measure nothing, and take the results from a saved --json file
 
@@ -90,7 +90,16 @@ async function measure(options, show) {
   const settings = { quick, rounds, node, cpus: chooseCpus(), timing: quick ? QUICK_TIMING : TIMING };
   const machine = { ...(await runJob('machine', {}, settings)), ucx: ucxVersion() };
   const date = new Date().toISOString();
-  const results = { command: commandOf(options), date, rounds, machine, tables: [], notes: [], failures: [] };
+  const results = {
+    command: commandOf(options),
+    date,
+    rounds,
+    machine,
+    tables: [],
+    notes: [],
+    failures: [],
+    remarks: {},
+  };
   const lacks = {
     ucx: !machine.ucx && UCX_MISSING,
     zeromq:
@@ -98,7 +107,11 @@ async function measure(options, show) {
     'lossy link': !canMakeLink() && LINK_MISSING,
     'two cores': settings.cpus.length < 2 && 'There is only one core, so rows that need two are left out.',
   };
-  const note = (text) => results.notes.includes(text) || results.notes.push(text);
+  /** Those of the section that is being measured. */
+  let remarks;
+  const note = (text) => {
+    for (const { notes } of [results, remarks]) if (!notes.includes(text)) notes.push(text);
+  };
   const filters = only.map((text) => text.toLowerCase().split(' '));
   const context = {
     ...settings,
@@ -112,11 +125,12 @@ async function measure(options, show) {
     },
     fail(text) {
       progress(`failed: ${text}`);
-      results.failures.push(text);
+      for (const { failures } of [results, remarks]) failures.push(text);
     },
   };
   show(renderMachine(results));
   for (const section of options.sections) {
+    remarks = results.remarks[section] = { notes: [], failures: [] };
     for await (const result of SECTIONS[section](context)) {
       if (result.rows.length === 0) continue;
       results.tables.push({ section, ...result });
@@ -130,7 +144,7 @@ async function measure(options, show) {
 async function main() {
   const options = readArguments();
   if (options.help) return console.log(USAGE);
-  const report = options.report && reportWriter(options.docs);
+  const report = options.report && reportWriter(options.docs, options.sections);
   const show = (text) => options.json || text === '' || console.log(text);
   const results = options.from
     ? JSON.parse(readFileSync(options.from, 'utf8'))

@@ -3,8 +3,8 @@ import { parentPort } from 'node:worker_threads';
 import { pinThisThread } from './actors.js';
 
 const [url, cpu] = process.argv.slice(2);
-if (parentPort) pinThisThread(cpu);
-else process.on('disconnect', () => process.exit());
+if (!parentPort) process.on('disconnect', () => process.exit());
+else if (cpu !== undefined) pinThisThread(cpu);
 
 const job = import(url);
 const reply = parentPort ? parentPort.postMessage.bind(parentPort) : process.send.bind(process);

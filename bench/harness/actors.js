@@ -54,13 +54,15 @@ export function startProcess(job, cpu, node = process.execPath, limitMs = TIME_L
   });
   return actorOn(
     child,
-    (message) => child.send(message),
+    // A call to a dead process is rejected by its exit.
+    (message) => child.send(message, () => {}),
     () => child.connected && child.disconnect(),
   );
 }
 
+/** Without a `cpu` it runs where this thread does. */
 export function startThread(job, cpu) {
-  const worker = new Worker(ENTRY, { argv: [jobUrl(job), cpu] });
+  const worker = new Worker(ENTRY, { argv: cpu === undefined ? [jobUrl(job)] : [jobUrl(job), cpu] });
   const send = (message) =>
     worker.postMessage(
       message,

@@ -1,6 +1,6 @@
 // Two network namespaces joined by a link with a 1500-byte MTU, which loses packets in both directions.
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
+import { spawnSync } from 'node:child_process';
+import { openNamespace } from './namespace.js';
 
 const ADDRESSES = ['192.0.2.1', '192.0.2.2'];
 const MILLION = 1e6;
@@ -10,15 +10,6 @@ export const LINK_MISSING =
 
 export const canMakeLink = () =>
   spawnSync('unshare', ['-n', 'sh', '-c', 'ip -V && nft list tables && ethtool --version']).status === 0;
-
-/** The namespace has no name, and lasts as long as a process that reads our pipe. So not even a kill leaves it behind. */
-async function namespace(address) {
-  const holder = spawn('unshare', ['-n', 'sh', '-c', 'echo && exec cat'], { stdio: ['pipe', 'pipe', 2] });
-  await once(holder.stdout, 'readable');
-  const launcher = ['nsenter', '-n', '-t', String(holder.pid)];
-  const run = (script) => execFileSync(launcher[0], [...launcher.slice(1), 'sh', '-ec', script]);
-  return { address, launcher, run, pid: holder.pid, close: () => holder.stdin.end() };
-}
 
 /** Without segmentation offload, or else 64 KiB at a time would cross the link, and be lost, as one packet. */
 const setUp = (address, loss) => `
@@ -30,7 +21,7 @@ const setUp = (address, loss) => `
 
 /** Calls `use` with the two ends. Each has its `address`, and a `launcher` that runs a command there. */
 export async function withLossyLink(loss, use) {
-  const ends = await Promise.all(ADDRESSES.map(namespace));
+  const ends = await Promise.all(ADDRESSES.map(async (address) => ({ address, ...(await openNamespace()) })));
   try {
     ends[0].run(`ip link add name wire type veth peer name wire netns ${ends[1].pid}`);
     for (const end of ends) end.run(setUp(end.address, loss));

@@ -14,6 +14,15 @@ const MOST_QUIET_CHECKS = 12;
 /** How long this thread has been ready to run while another had its core. */
 const secondsQueued = () => readFileSync('/proc/thread-self/schedstat', 'utf8').split(' ')[1] / 1e9;
 
+/** Gives a function that stops counting garbage collections, and says how many there were. */
+export function countCollections() {
+  // With the young generation empty, a collection can only come from garbage made from now on.
+  globalThis.gc({ type: 'minor' });
+  const profiler = new GCProfiler();
+  profiler.start();
+  return () => profiler.stop().statistics.length;
+}
+
 export class Stopwatch {
   /** Operations so far, warm-up included. */
   total = 0;
@@ -38,13 +47,15 @@ export class Stopwatch {
     }
   }
 
+  /** Refills the caches after a pause. */
+  async resume(seconds) {
+    await this.#runFor(seconds, WARM_SLICE_SECONDS);
+  }
+
   async time(seconds) {
-    // With the young generation empty, a collection can only come from garbage made while the clock runs.
-    globalThis.gc({ type: 'minor' });
-    const profiler = new GCProfiler();
-    profiler.start();
+    const collections = countCollections();
     const result = await this.#runFor(seconds, SLICE_SECONDS);
-    return { ...result, collections: profiler.stop().statistics.length };
+    return { ...result, collections: collections() };
   }
 
   async #runFor(limit, sliceSeconds) {

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { spawnPinned, TIME_LIMIT_MS } from './actors.js';
+import { openLoopbackNamespace } from './namespace.js';
 import { depthFor } from './workload.js';
 
 const PERFTEST = process.env.UCX_PERFTEST ?? 'ucx_perftest';
@@ -39,20 +40,38 @@ async function freePort() {
   return port;
 }
 
+const UNSHELTERED =
+  'No network namespace could be made, so ucx_perftest listened on every interface until its client connected.';
+
+/** Runs `use` with the command that starts a program where ucx_perftest, which listens everywhere, reaches nobody. */
+async function sheltered(context, use) {
+  const namespace = await openLoopbackNamespace();
+  if (!namespace) context.note(UNSHELTERED);
+  try {
+    return await use(namespace?.launcher ?? []);
+  } finally {
+    namespace?.close();
+  }
+}
+
 /** The last line of its CSV, by column name. */
-async function perftest(transports, args, cpus) {
+async function perftest(transports, args, cpus, launcher) {
   const port = ['-p', await freePort()];
+  const start = (cpu, ...words) => {
+    const [command, ...rest] = [...launcher, ...words];
+    return spawnPinned(cpu, command, rest, options);
+  };
   const options = {
     env: { ...process.env, UCX_TLS: transports, UCX_NET_DEVICES: 'lo' },
     stdio: ['ignore', 'pipe', 'inherit'],
     timeout: TIME_LIMIT_MS,
   };
   // Its first line says that it listens; stdbuf makes it write that line at once.
-  const server = spawnPinned(cpus[1], 'stdbuf', ['-oL', PERFTEST, ...port], options);
+  const server = start(cpus[1], 'stdbuf', '-oL', PERFTEST, ...port);
   const serverEnd = once(server, 'close');
   try {
     await Promise.race([once(server.stdout, 'data'), serverEnd]);
-    const client = spawnPinned(cpus[0], PERFTEST, ['127.0.0.1', ...port, '-f', '-v', ...args], options);
+    const client = start(cpus[0], PERFTEST, '127.0.0.1', ...port, '-f', '-v', ...args);
     const [output, [code]] = await Promise.all([text(client.stdout), once(client, 'close')]);
     if (code !== 0) throw new Error(`ucx_perftest ${args.join(' ')} failed: ${output.trim() || 'timed out'}`);
     const lines = output.split('\n').map((line) => line.split(','));
@@ -82,10 +101,13 @@ export function ucxContenders({ op, size, route, latency }) {
     return {
       name: `UCX ${test}`,
       setting: latency ? tls : `${tls}, -O ${outstanding}`,
-      async run({ cpus, timing }) {
+      async run(context) {
+        const { cpus, timing } = context;
         const count = Math.ceil(perSecond * timing.seconds) + 1;
         const args = ['-t', test, '-s', size, '-O', outstanding, '-n', count, '-w', Math.ceil(count / 10)];
-        const { overall_mr, overall_bw } = await perftest(tls, args, cpus);
+        const { overall_mr, overall_bw } = await sheltered(context, (launcher) =>
+          perftest(tls, args, cpus, launcher),
+        );
         // The rate is printed as a whole number and the bandwidth in MiB/s, so each is exact where the other is not.
         const measured = overall_mr > 1e4 ? overall_mr : (overall_bw * 2 ** 20) / size;
         perSecond = measured / trips;

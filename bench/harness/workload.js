@@ -40,7 +40,13 @@ export async function withSocketPath(use) {
   }
 }
 
-const pattern = () => createHash('shake128', { outputLength: PATTERN_BYTES }).digest();
+/** The pattern lacks this byte, so a search for it reads all of a message. */
+export const ABSENT_BYTE = 0xff;
+
+const pattern = () =>
+  createHash('shake128', { outputLength: PATTERN_BYTES })
+    .digest()
+    .map((byte) => byte % ABSENT_BYTE);
 
 export function fillPattern(buffer) {
   return buffer.fill(pattern());

@@ -4,6 +4,7 @@ import { inTurn } from '../harness/compare.js';
 import { Stopwatch } from '../harness/timing.js';
 import { fillPattern, listFor } from '../harness/workload.js';
 import { failure } from './loops.js';
+import { useEverything } from './use-everything.js';
 
 const LINE_WORDS = 16;
 
@@ -115,8 +116,9 @@ class HotTable {
  */
 export async function measure(spec) {
   const { ways, rounds, timing, tableBytes, burst } = spec;
+  if (spec.usesEverything) await useEverything(spec.cpus[0]);
   const walk = new Walk(spec);
-  const list = Math.min(listFor(spec.size), burst ?? Infinity);
+  const list = spec.list ?? Math.min(listFor(spec.size), burst ?? Infinity);
   const table = tableBytes && new HotTable(tableBytes);
   const entrants = ways.map((way) => {
     const copy =
@@ -132,6 +134,7 @@ export async function measure(spec) {
       copy,
       stopwatch: table ? new Stopwatch(copyAndRead) : new Stopwatch(copy, list),
       samples: [],
+      collections: 0,
     };
   });
   for (const { copy, stopwatch } of entrants) {
@@ -139,14 +142,16 @@ export async function measure(spec) {
     await stopwatch.warm(timing.warmSeconds);
   }
   for (let round = 0; round < rounds; round++) {
-    for (const { stopwatch, samples } of inTurn(entrants, round)) {
+    for (const entrant of inTurn(entrants, round)) {
+      const { stopwatch, samples } = entrant;
       // Until the cache holds what this way leaves in it.
       await stopwatch.warm(timing.seconds / 2);
       table?.lap();
-      const { count, seconds } = await stopwatch.time(timing.seconds);
+      const { count, seconds, collections } = await stopwatch.time(timing.seconds);
+      entrant.collections += collections;
       samples.push(table ? table.lap() : count / seconds);
     }
   }
   for (const { way, copy } of entrants) if (way !== 'none') walk.verify(copy, list);
-  return Object.fromEntries(entrants.map(({ way, samples }) => [way, samples]));
+  return entrants.map(({ way, samples, collections }) => ({ way, samples, collections }));
 }

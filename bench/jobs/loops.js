@@ -2,6 +2,7 @@
 // Each has `take(wc)` and `advance()`, which is all that awaiting needs, and its own `step()` for polling, so that
 // no call site sees two classes.
 import { WcOpcode, WcStatus } from 'soft-rdma';
+import { ABSENT_BYTE } from '../harness/workload.js';
 
 const POLL_BATCH = 64;
 
@@ -12,16 +13,21 @@ export function failure(wc) {
   return new Error(`${WcStatus[wc.status]}: ${wc.reason}`);
 }
 
-/** Keeps a receive queue full, in lists, and counts what it takes. */
+/** Keeps a receive queue full, in lists or singly, and counts what it takes. */
 class Receives {
   count = 0;
 
   constructor(side) {
-    const { depth } = side.spec;
+    const { depth, repostsSingly, reads } = side.spec;
     this.qp = side.qp;
     this.srq = side.srq;
     this.bytes = side.receivedBytes;
-    this.list = side.receives(Math.min(32, Math.ceil(depth / 4)));
+    this.list = repostsSingly ? 1 : Math.min(32, Math.ceil(depth / 4));
+    // A message that is read needs a buffer of its own until then.
+    this.messages = reads ? side.landings() : undefined;
+    const receives = side.receives(reads ? depth : this.list);
+    this.works = repostsSingly ? receives : [receives];
+    this.next = 0;
     this.missing = depth;
     this.refill();
   }
@@ -30,13 +36,17 @@ class Receives {
     if (wc.byte_len !== this.bytes) throw new Error(`${wc.byte_len} bytes arrived, not ${this.bytes}`);
     this.count++;
     this.missing++;
+    if (this.messages === undefined) return;
+    if (this.messages[wc.wr_id].includes(ABSENT_BYTE)) throw new Error('wrong data arrived');
+    this.refill();
   }
 
   refill() {
-    const { list, srq } = this;
-    for (; this.missing >= list.length; this.missing -= list.length) {
-      if (srq === undefined) this.qp.post_recv(list);
-      else srq.post_srq_recv(list);
+    const { list, works, srq } = this;
+    for (; this.missing >= list; this.missing -= list) {
+      if (srq === undefined) this.qp.post_recv(works[this.next]);
+      else srq.post_srq_recv(works[this.next]);
+      if (++this.next === works.length) this.next = 0;
     }
   }
 }

@@ -1,6 +1,7 @@
 // One end of a measurement: a queue pair, a buffer that messages leave from and one that they land in.
-import { Access, alloc, inc_rkey, MwType, QpType, SendFlags, WrOpcode } from 'soft-rdma';
+import { Access, alloc, inc_rkey, MwType, QpType, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
 import { checkPattern, fillPattern } from '../harness/workload.js';
+import { failure } from './loops.js';
 import { fetches, isAtomic, isLocal } from './operations.js';
 
 const GRH_BYTES = 40;
@@ -21,12 +22,12 @@ export class Side {
     const { op, qpType, depth, sges, bounces } = spec;
     this.spec = leads ? spec : { ...spec, offset: spec.offset + spec.skew };
     this.pd = device.alloc_pd();
-    this.cq = device.create_cq(2 * depth);
+    this.cq = device.create_cq(2 * depth + (spec.idlePeers?.count ?? 0));
     this.srq = spec.srq ? this.pd.create_srq({ max_wr: depth, max_sge: 1 }) : undefined;
     this.qp = this.#createQp({ max_send_wr: depth, max_recv_wr: depth, max_send_sge: Math.max(sges, 4) });
     const sends = leads !== fetches(op);
     this.source = bounces || sends ? this.#register() : undefined;
-    this.destination = bounces || !sends ? this.#register() : undefined;
+    this.destination = bounces || !sends ? this.#register(spec.reads ? depth : 1) : undefined;
     if (this.source && !isAtomic(op)) fillPattern(this.#message(this.source));
     this.receivedBytes = spec.size + (qpType === 'UD' ? GRH_BYTES : 0);
   }
@@ -62,8 +63,31 @@ export class Side {
     });
   }
 
-  /** A list of receives, all into the one buffer. */
+  /** Takes the one message that each idle peer has sent. */
+  async hearIdle() {
+    for (const qp of this.#idle) {
+      const wc = await this.cq.next();
+      if (wc.status !== WcStatus.SUCCESS) throw failure(wc);
+      qp.post_recv({ wr_id: 0, sg_list: [] });
+    }
+  }
+
+  /** Where messages that are read land, by `wr_id`. */
+  landings() {
+    const { size, depth } = this.spec;
+    return Array.from({ length: depth }, (_, i) =>
+      this.destination.buffer.subarray(i * size, (i + 1) * size),
+    );
+  }
+
+  /** A list of receives, all into the one buffer unless they are read. */
   receives(length) {
+    const { reads, size } = this.spec;
+    if (reads)
+      return Array.from({ length }, (_, i) => ({
+        wr_id: i,
+        sg_list: [this.destination.sge(i * size, size)],
+      }));
     const sg_list = entries(this.destination, this.spec, 1);
     if (this.ah) sg_list.unshift(this.pd.reg_mr(this.#allocate(GRH_BYTES), Access.LOCAL_WRITE).sge());
     return Array.from({ length }, () => ({ wr_id: 0, sg_list }));
@@ -141,9 +165,12 @@ export class Side {
     return this.spec.memory === 'alloc' ? alloc(length) : Buffer.alloc(length);
   }
 
-  #register() {
+  #register(messages = 1) {
     // At least a page, so that the two buffers of a side share no cache line.
-    return this.pd.reg_mr(this.#allocate(Math.max(4096, this.spec.offset + this.spec.size)), RIGHTS);
+    return this.pd.reg_mr(
+      this.#allocate(Math.max(4096, this.spec.offset + messages * this.spec.size)),
+      RIGHTS,
+    );
   }
 
   #message(mr) {

@@ -85,7 +85,7 @@ const HEADLINE_ROWS = [
   ['connections', 'message-bandwidth', 'await send, 1 MiB'],
   ['scoreboard', 'send-64-lists', 'Verbs, 64 B in lists of 32'],
   ['scoreboard', 'send-latency', 'Verbs, latency'],
-  ['scoreboard', 'send-1m', 'Verbs, 1 MiB'],
+  ['scoreboard', 'send-read-1m', 'Verbs, 1 MiB, every byte read'],
 ];
 
 function headline(tables) {
@@ -103,8 +103,8 @@ function headline(tables) {
 }
 
 /** The SVG of each chart, by file name. */
-export function charts(results) {
-  const tables = Object.fromEntries(results.tables.map((table) => [table.id, table]));
+export function charts(all) {
+  const tables = Object.fromEntries(all.map((table) => [table.id, table]));
   return {
     headline: headline(tables),
     rate: speed(tables, 'Message rate by size, millions a second', 'M/s', (size) => size <= MiB, true),

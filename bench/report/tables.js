@@ -16,23 +16,32 @@ function spread(summary, unit) {
 
 const mark = (row, value) => `${isTime(row.unit) ? '≤' : '≥'} ${value}×`;
 
-function outcome(row) {
-  if (row.goal === undefined) return '';
-  if (row.met) return 'met';
-  if (row.floor === undefined) return 'short';
-  return `short; ${mark(row, row.floor)} ${row.floorMet ? 'met' : 'short too'}`;
+function outcome({ goal, nearGoal, met, near, distant }) {
+  if (goal === undefined) return '';
+  if (nearGoal === undefined || !(near || distant)) return met ? 'met' : 'short';
+  if (near && distant && near.met === distant.met) return met ? 'met' : 'short';
+  const places = Object.entries({ near, distant }).filter(([, place]) => place);
+  return places.map(([name, place]) => `${place.met ? 'met' : 'short'} ${name}`).join(', ');
 }
 
+const placed = (place) => place && `${place.ratio.toFixed(2)}× (${place.pairs})`;
+
 const RATIO = ['Ratio', (row) => `${row.ratio.toFixed(2)}×`];
-const GOAL = ['Goal', (row) => row.goal && mark(row, row.goal)];
+const GOAL = [
+  'Goal',
+  (row) => row.goal && mark(row, row.goal) + (row.nearGoal ? `, near ${row.nearGoal}×` : ''),
+];
 const RESULT = ['Result', outcome];
 
 const VERSUS = [
   ['soft-rdma', (row) => spread(row.ours, row.unit)],
   ['Peer', (row) => spread(row.peer, row.unit)],
   RATIO,
+  ['Near (pairs)', (row) => placed(row.near)],
+  ['Distant (pairs)', (row) => placed(row.distant)],
   GOAL,
   RESULT,
+  ['Collections', (row) => row.collections?.join(' + ')],
   ['Best peer', ({ peer }) => (peer.setting ? `${peer.name} (${peer.setting})` : peer.name)],
   ['Core to core', (row) => row.coreNs && `${range(row.coreNs)} ns`],
   ['Note', (row) => row.note],

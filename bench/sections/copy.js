@@ -1,46 +1,14 @@
 // The copy core, in one thread.
-import { runJob } from '../harness/actors.js';
-import { attempt, compare, onBothCores, summarize, UNITS, verdict, versusTable } from '../harness/compare.js';
+import { attempt, compare, verdict, versusTable } from '../harness/compare.js';
 import { cacheShareName, GiB, KiB, MiB, sizeName } from '../harness/workload.js';
-import { besideUcx } from './table.js';
+import { bandwidth, besideBufferCopy, besideUcx, race } from './beside.js';
 
 const MODES = ['adaptive', 'memcpy', 'cacheless'];
 const ADAPTIVE_GOAL = 0.9;
 
-/** Each way's figures, which `convert` makes from what the job gives. */
-async function race(id, spec, context, share, convert) {
-  context.progress(id);
-  const { warmSeconds, seconds } = context.timing;
-  const timing = { warmSeconds: warmSeconds * share, seconds: seconds * share };
-  const samples = await runJob('copy', { ...spec, rounds: context.rounds, timing }, context);
-  return spec.ways.map((name) => ({ name, ...summarize(samples[name].map(convert)) }));
-}
-
-const bandwidth = (size) => (rate) => UNITS['GB/s'](rate, size);
-
-function besideBufferCopy(id, work, size, sourceBytes, destinationBytes, goal) {
-  const spec = { size, sourceBytes, destinationBytes, ways: ['adaptive', 'Buffer.copy'] };
-  const measure = async (row, context) => {
-    const [ours, ...peers] = await race(
-      id,
-      spec,
-      row.sharesCores ? onBothCores(context) : context,
-      1 / 3,
-      bandwidth(size),
-    );
-    return verdict(row, { ...ours, name: 'soft-rdma' }, peers);
-  };
-  return { id, work, unit: 'GB/s', goal, measure };
-}
-
 async function withoutGarbage(row, context) {
-  let collections;
-  const describe = (results) => {
-    collections = results.reduce((sum, result) => sum + result.collections, 0);
-    return `${collections} garbage collections while timed`;
-  };
-  const result = await compare({ ...row, describe }, context);
-  return { ...result, collections, met: result.met && collections === 0 };
+  const result = await compare(row, context);
+  return { ...result, met: result.met && result.collections.every((count) => count === 0) };
 }
 
 const SMALL_WRITE = { route: 'self', op: 'RDMA_WRITE', size: 64 };

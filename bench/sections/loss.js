@@ -11,8 +11,8 @@ const QUICK_BYTES = 64 * MiB;
 const LIMIT_MS = 600_000;
 
 /** The senders share the bytes evenly, and the time is that of the last to finish. */
-async function transfer(job, senderCount, [from, to], { cpus, node, quick }) {
-  const bytes = (quick ? QUICK_BYTES : GiB) / senderCount;
+async function transfer(job, senderCount, [from, to], allBytes, { cpus, node, quick }) {
+  const bytes = (quick ? QUICK_BYTES : allBytes) / senderCount;
   const receiver = startProcess(job, cpus[1], node, LIMIT_MS, to.launcher);
   const senders = Array.from({ length: senderCount }, () =>
     startProcess(job, cpus[0], node, LIMIT_MS, from.launcher),
@@ -38,8 +38,9 @@ async function transfer(job, senderCount, [from, to], { cpus, node, quick }) {
 const percent = (results, key) => `${figure(100 * summarize(results.map((result) => result[key])).median)}%`;
 
 /** A row for a link that loses this share of the packets in each direction. */
-export function besideTcp(id, work, { loss: share, senders = 1, goal }) {
-  const over = (job) => (context) => withLossyLink(share, (ends) => transfer(job, senders, ends, context));
+export function besideTcp(id, work, { loss: share, senders = 1, goal, bytes = GiB }) {
+  const over = (job) => (context) =>
+    withLossyLink(share, (ends) => transfer(job, senders, ends, bytes, context));
   const tcp = {
     name: 'kernel TCP',
     get setting() {
