@@ -1,5 +1,5 @@
 // Results as Markdown, which serves the terminal and the docs alike.
-import { markdownTable } from 'markdown-table';
+import { markdownTable } from '../../dist/third-party/markdown-table/index.js';
 import { isTime } from '../harness/compare.js';
 import { GiB, sizeName } from '../harness/workload.js';
 

@@ -1,21 +1,43 @@
 import { createRequire } from 'node:module';
+import { join } from 'node:path';
 import type { Native } from './native-types.js';
 import { packageRoot } from './package-root.js';
 
-const loadBinary: (root: string) => Native = createRequire(import.meta.url)('node-gyp-build');
+const WAITS_ON_LIBUV = "its addon waits on Node's own event loop, libuv";
+
+/** By their key in `process.versions`. Each would load the addon, and then crash or hang. */
+const OTHER_RUNTIMES = {
+  bun: `Bun: ${WAITS_ON_LIBUV}`,
+  deno: `Deno: ${WAITS_ON_LIBUV}`,
+  electron: 'Electron, whose buffers cannot lie in shared memory',
+};
+
+function explain(cause: unknown): string {
+  const { code, resource }: { code?: string; resource?: string } = Object(cause);
+  if (code === 'ERR_DLOPEN_DISABLED')
+    return 'soft-rdma has a native addon, so Node needs --allow-addons beside --permission, and no --no-addons.';
+  if (code === 'ERR_ACCESS_DENIED')
+    return `To find its native addon under --permission, soft-rdma needs --allow-fs-read=${resource} and --allow-addons.`;
+  return (
+    `No soft-rdma binary fits this system (linux-${process.arch}). ` +
+    'Run `npx soft-rdma build` to compile one; it needs CMake and a C++20 compiler.'
+  );
+}
 
 function load(): Native {
   if (process.platform !== 'linux') {
     throw new Error(`soft-rdma runs only on Linux, and this is ${process.platform}.`);
   }
+  for (const [key, runtime] of Object.entries(OTHER_RUNTIMES)) {
+    if (key in process.versions) throw new Error(`soft-rdma runs only on Node.js, and not on ${runtime}.`);
+  }
   try {
+    const loadBinary: (root: string) => Native = createRequire(join(packageRoot, 'package.json'))(
+      'node-gyp-build',
+    );
     return loadBinary(packageRoot);
   } catch (cause) {
-    throw new Error(
-      `No soft-rdma binary fits this system (linux-${process.arch}). ` +
-        'Run `npx soft-rdma build` to compile one; it needs CMake and a C++20 compiler.',
-      { cause },
-    );
+    throw new Error(explain(cause), { cause });
   }
 }
 

@@ -1,11 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdtempSync, rmSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { availableParallelism, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { packageRoot } from '../base/package-root.js';
-
-const require = createRequire(import.meta.url);
 
 /** The library that `soft-rdma run` preloads. It lies beside the addon. */
 export const PRELOAD_FILE = 'soft-rdma-preload.so';
@@ -23,10 +20,9 @@ function cmake(...words: string[]): void {
 
 /** Compiles the addon into the file `output`, and the preloaded library beside it. `variables` are given to CMake. */
 export function compileAddon(output: string, variables: Record<string, string> = {}): void {
-  const headers = [
-    dirname(require.resolve('node-addon-api/napi.h')),
-    dirname(require.resolve('node-api-headers/include/node_api.h')),
-  ];
+  const headers = ['node-addon-api', 'node-api-headers/include'].map((name) =>
+    join(packageRoot, 'dist/third-party', name),
+  );
   const all = { CMAKE_BUILD_TYPE: 'Release', CMAKE_JS_INC: headers.join(';'), ...variables };
   const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-build-'));
   try {

@@ -1,11 +1,12 @@
 import { spawnSync } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
 
 const loaderUrl = JSON.stringify(new URL('../../dist/base/native.js', import.meta.url));
 
-function runModule(source, env) {
+function runModule(source, env, flags = []) {
   const options = { encoding: 'utf8', env: { ...process.env, ...env } };
-  return spawnSync(process.execPath, ['--input-type=module', '-e', source], options);
+  return spawnSync(process.execPath, [...flags, '--input-type=module', '-e', source], options);
 }
 
 test('another platform gets one clear sentence', () => {
@@ -13,6 +14,27 @@ test('another platform gets one clear sentence', () => {
     `Object.defineProperty(process, 'platform', { value: 'darwin' }); await import(${loaderUrl});`,
   );
   expect(stderr).toContain('Error: soft-rdma runs only on Linux, and this is darwin.');
+});
+
+test.each(['Bun', 'Deno', 'Electron'])('%s is refused by name', (name) => {
+  const { stderr } = runModule(
+    `process.versions.${name.toLowerCase()} = '1.0.0'; await import(${loaderUrl});`,
+  );
+  expect(stderr).toContain(`Error: soft-rdma runs only on Node.js, and not on ${name}`);
+});
+
+test('under the permission model, each error names the flag that is missing', () => {
+  const model = ['--permission', '--experimental-permission'].find((flag) =>
+    process.allowedNodeEnvironmentFlags.has(flag),
+  );
+  const base = [model, `--allow-fs-read=${fileURLToPath(new URL('../..', import.meta.url))}`];
+  const needed = ['--allow-fs-read=/etc/alpine-release', '--allow-addons'];
+  const load = (flags) => runModule(`await import(${loaderUrl});`, {}, [...base, ...flags]);
+  for (const flag of needed) {
+    const { stderr } = load(needed.filter((other) => other !== flag));
+    expect(stderr).toMatch(new RegExp(`^Error: .*soft-rdma.* needs ${flag}`, 'm'));
+  }
+  expect(load(needed).status).toBe(0);
 });
 
 test('a system that no binary fits is told how to build one', () => {
