@@ -17,6 +17,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exportChannels(exports);
   exportUdp(exports);
   exportPrograms(exports, slots);
+  exportTcp(exports);
   return exports;
 }
 

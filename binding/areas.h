@@ -13,5 +13,6 @@ void exportEvents(Napi::Object exports);
 void exportChannels(Napi::Object exports);
 void exportPrograms(Napi::Object exports, Slots& slots);
 void exportUdp(Napi::Object exports);
+void exportTcp(Napi::Object exports);
 
 }  // namespace soft_rdma

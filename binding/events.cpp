@@ -104,6 +104,9 @@ void exportEvents(Napi::Object exports) {
   exportFunction(exports, "watch", [&watcher](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), watcher.watch(descriptorArgument(info, 0)));
   });
+  exportFunction(exports, "watchFor", [&watcher](const Napi::CallbackInfo& info) {
+    watcher.poller.change(descriptorArgument(info, 0), booleanArgument(info, 1), booleanArgument(info, 2));
+  });
   exportFunction(exports, "unwatch", [&watcher](const Napi::CallbackInfo& info) {
     watcher.poller.remove(int32Argument(info, 0));
   });

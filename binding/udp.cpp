@@ -7,6 +7,7 @@
 
 #include "binding/areas.h"
 #include "binding/arguments.h"
+#include "binding/bare.h"
 #include "binding/external_buffer.h"
 #include "binding/instance.h"
 #include "native/net/icrc.h"
@@ -85,8 +86,6 @@ Napi::Value listAddresses(const Napi::CallbackInfo& info) {
   return list;
 }
 
-// Sending and receiving are bare Node-API callbacks, which cost a fraction of wrapped ones.
-
 // Reads a descriptor and any further whole numbers. Null if one is wrong.
 template <size_t Count>
 UdpSocket* socketArguments(napi_env env, napi_callback_info info, std::array<uint32_t, Count>& numbers) {
@@ -95,24 +94,11 @@ UdpSocket* socketArguments(napi_env env, napi_callback_info info, std::array<uin
   void* descriptors = nullptr;
   if (napi_get_cb_info(env, info, &count, values.data(), nullptr, &descriptors) != napi_ok) return nullptr;
   for (size_t i = 0; i < Count; i++) {
-    double value = -1;
-    napi_get_value_double(env, values[i], &value);
-    const bool inRange = value >= 0 && value <= INT32_MAX;
-    numbers[i] = inRange ? static_cast<uint32_t>(value) : 0;
-    if (numbers[i] != value) return nullptr;
+    const auto number = bareCount(env, values[i]);
+    if (!number) return nullptr;
+    numbers[i] = *number;
   }
   return static_cast<DescriptorSet*>(descriptors)->udpSocket(static_cast<int>(numbers[0]));
-}
-
-napi_value refuse(napi_env env, const char* message) {
-  napi_throw_range_error(env, nullptr, message);
-  return nullptr;
-}
-
-napi_value integer(napi_env env, int value) {
-  napi_value result = nullptr;
-  napi_create_int32(env, value, &result);
-  return result;
 }
 
 napi_value send(napi_env env, napi_callback_info info) {
@@ -120,25 +106,16 @@ napi_value send(napi_env env, napi_callback_info info) {
   UdpSocket* socket = socketArguments(env, info, numbers);
   const auto [fd, first, end] = numbers;
   if (socket == nullptr || first > end || end > UdpBuffers::kSendRows) {
-    return refuse(env, "udpSend takes an open UDP socket and a range of its table's rows");
+    return bareRefusal(env, "udpSend takes an open UDP socket and a range of its table's rows");
   }
-  return integer(env, static_cast<int>(socket->send(first, end)));
+  return bareInteger(env, static_cast<int>(socket->send(first, end)));
 }
 
 napi_value receive(napi_env env, napi_callback_info info) {
   std::array<uint32_t, 1> numbers{};
   UdpSocket* socket = socketArguments(env, info, numbers);
-  if (socket == nullptr) return refuse(env, "udpReceive takes an open UDP socket");
-  return integer(env, socket->receive());
-}
-
-void exportBare(Napi::Object exports, const char* name, napi_callback callback) {
-  const Napi::Env env = exports.Env();
-  napi_value function = nullptr;
-  const napi_status status =
-      napi_create_function(env, name, NAPI_AUTO_LENGTH, callback, &Instance::of(env).descriptors, &function);
-  if (status != napi_ok) throw Napi::Error::New(env);
-  exports.Set(name, function);
+  if (socket == nullptr) return bareRefusal(env, "udpReceive takes an open UDP socket");
+  return bareInteger(env, socket->receive());
 }
 
 crc32::Function kernelArgument(const Napi::CallbackInfo& info, size_t index) {

@@ -37,6 +37,14 @@ class Poller {
     return result == -EEXIST ? 0 : result;
   }
 
+  // Changes what a member is reported for.
+  void change(int fd, bool input, bool room) const {
+    epoll_event event{};
+    event.events = (input ? EPOLLIN : 0U) | (room ? EPOLLOUT : 0U);
+    event.data.fd = fd;
+    epoll_ctl(fd_, EPOLL_CTL_MOD, fd, &event);
+  }
+
   // Closing is not enough while a copy of the descriptor lives, in a message or in a child that is starting.
   void remove(int fd) const {
     if (fd_ >= 0) epoll_ctl(fd_, EPOLL_CTL_DEL, fd, nullptr);

@@ -274,5 +274,5 @@ export enum PortState {
   ACTIVE = 4,
 }
 
-/** How a queue pair reaches its peer: in this thread, on this host, by RoCEv2, or on a simulated network. */
-export type Route = 'self' | 'host' | 'udp' | 'sim';
+/** How a queue pair reaches its peer: in this thread, on this host, by TCP, by RoCEv2, or on a simulated network. */
+export type Route = 'self' | 'host' | 'tcp' | 'udp' | 'sim';

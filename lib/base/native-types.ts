@@ -4,7 +4,7 @@
  * argument throws and touches nothing.
  */
 export interface Native
-  extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp, NativePrograms {}
+  extends NativeMemory, NativeCopy, NativeEvents, NativeChannels, NativeUdp, NativeTcp, NativePrograms {}
 
 type NegativeErrno = number;
 
@@ -125,6 +125,8 @@ interface NativeEvents {
   keepAlive(on: boolean): number;
   /** Returns 0 or a negative errno. */
   watch(fd: number): number;
+  /** Chooses whether a watched descriptor counts as readable with input, with room to write, or with either. */
+  watchFor(fd: number, input: boolean, room: boolean): void;
   unwatch(fd: number): void;
   /** Fills `fds` with watched descriptors that are readable or hung up, without waiting. Returns how many. */
   readable(fds: Int32Array): number;
@@ -195,6 +197,35 @@ export interface UdpSocket {
   sendTable: ArrayBuffer;
   receiveBytes: ArrayBuffer;
   receiveTable: ArrayBuffer;
+}
+
+interface NativeTcp {
+  /**
+   * A descriptor of this instance for a connected TCP socket, with Nagle's algorithm off. Keep-alive is off if
+   * `idleSeconds` is 0. Where the kernel can, it pauses at most `longestPauseMs` between two tries, unless that is 0.
+   */
+  tcpDuplicate(
+    fd: number,
+    idleSeconds: number,
+    intervalSeconds: number,
+    probes: number,
+    longestPauseMs: number,
+  ): number;
+  /** The number of bytes taken. */
+  tcpSend: (fd: number, bytes: Uint8Array, start: number, end: number) => number;
+  /** The same for up to 64 pieces. */
+  tcpSendPieces(fd: number, pieces: Uint8Array[]): number;
+  /** The number of bytes read, 0 at end of file. */
+  tcpReceive: (fd: number, into: Uint8Array, start: number, end: number) => number;
+  /**
+   * Six words: bytes not yet acknowledged; unanswered segments; unanswered probes; milliseconds since the last ACK
+   * came; and since data was last sent; the round trip in microseconds.
+   */
+  tcpState(fd: number, into: Int32Array): number;
+  tcpNoDelay(fd: number, on: boolean): void;
+  /** Sends an ACK that is being delayed. */
+  tcpAcknowledge(fd: number): void;
+  tcpShutDown(fd: number, inputToo: boolean): void;
 }
 
 interface NativeUdp {

@@ -5,6 +5,8 @@ import { defaultDevice } from './setup/devices.js';
 import { localAddressFor, resolveCallee } from '../cm/addresses.js';
 import { type ConnectOptions, describe, parseConnect } from './options.js';
 import { PathCaller } from './setup/path.js';
+import { roceDevice } from './setup/roce.js';
+import { dial, linkOver, TcpRendezvous } from './setup/tcp.js';
 import { Attempt } from '../cm/rendezvous.js';
 import { Session } from './session.js';
 
@@ -25,16 +27,30 @@ export async function connect(options: ConnectOptions): Promise<Connection> {
     if ('path' in place) {
       session = new Session(given.device ?? defaultDevice(), settings, true);
       session.join(new PathCaller(session.wire.qp, place.path), true);
+    } else if (place.transport === 'tcp') {
+      const { socket, carrier } = await dial(place, localAddress?.toAddress(), settings, attempt);
+      try {
+        session = new Session(given.device ?? defaultDevice(), settings);
+        session.join(new TcpRendezvous(session.wire.qp, linkOver(session.device, socket, carrier)), true);
+      } catch (error) {
+        carrier.close();
+        throw error;
+      }
     } else {
       const gid = await attempt.wait(resolveCallee(place.host));
       // Any free UDP port will do for a peer like us, and leaves the well-known one to listeners.
       const device =
         given.device ??
-        defaultDevice(localAddress ?? (await attempt.wait(localAddressFor(gid, place.udpPort))), 0);
+        roceDevice(localAddress ?? (await attempt.wait(localAddressFor(gid, place.udpPort))), 0);
       session = new Session(device, settings);
       const call = ConnectionManager.of(device).call(gid, place.udpPort);
+      const most = device.port.mtuTo(call.peer.sgidIndex, gid);
+      const { path_mtu = most } = place.attr;
       session.join(call, true);
-      call.connect({ qp: session.wire.qp, attr: settings.transport }, place.port);
+      call.connect(
+        { qp: session.wire.qp, attr: { ...place.attr, path_mtu: path_mtu < most ? path_mtu : most } },
+        place.port,
+      );
     }
     await attempt.wait(session.opened.promise);
     return new Connection(session);

@@ -19,6 +19,6 @@ export type {
   SendOptions,
 } from './connection.js';
 export { listen } from './listen.js';
-export type { Listener, ListenerAddress, NetworkAddress, PathAddress } from './listener.js';
+export type { Listener, ListenerAddress, NetworkAddress, PathAddress, RoceAddress } from './listener.js';
 export type { ConnectionOptions, ConnectOptions, ListenOptions } from './options.js';
 export type { ConnectionStream } from './stream.js';

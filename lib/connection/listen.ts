@@ -1,14 +1,19 @@
+import { Mtu } from '../base/constants.js';
 import { invalid } from '../base/errors.js';
+import { Gid } from '../base/gid.js';
 import type { Device } from '../verbs/device.js';
 import { type CmService, ConnectionManager } from '../cm/manager.js';
 import { RejectReason } from '../cm/cm-messages.js';
 import { Connection } from './connection.js';
 import { defaultDevice } from './setup/devices.js';
 import { Handshakes } from './setup/handshakes.js';
-import { Backlog, Listener, type NetworkAddress, type PathAddress } from './listener.js';
+import { Backlog, Listener, type NetworkAddress, type PathAddress, type RoceAddress } from './listener.js';
 import { expandWildcard, resolveHost } from '../cm/addresses.js';
-import { type ListenOptions, type Parsed, parseListen } from './options.js';
+import { type ListenOptions, type Parsed, parseListen, type RocePlace, type TcpPlace } from './options.js';
 import { listenAtPath, PathCallee, refuseCaller } from './setup/path.js';
+import { roceDevice } from './setup/roce.js';
+import { TcpRendezvous } from './setup/tcp.js';
+import { TcpServer } from './setup/tcp-server.js';
 
 function servePath(
   backlog: Backlog<Connection>,
@@ -36,25 +41,47 @@ export function servePort<T>(backlog: Backlog<T>, device: Device, port: number, 
   return taken;
 }
 
-async function serveNetwork(
+async function serveTcp(
   backlog: Backlog<Connection>,
   handshakes: Handshakes,
   { settings, device: given }: Parsed,
-  { host, port, udpPort }: NetworkAddress,
+  place: TcpPlace,
 ): Promise<NetworkAddress> {
+  const device = backlog.use(given ?? defaultDevice());
+  const server = new TcpServer(device, place, settings, (link) => {
+    const { remoteAddress, remotePort = 0 } = link.socket;
+    const peer = { gid: Gid.parse(remoteAddress) ?? new Gid(), udpPort: remotePort, sgidIndex: 0 };
+    const hasRoom = !backlog.full && handshakes.admits(peer);
+    if (!hasRoom || !handshakes.begin(device, peer, (qp) => new TcpRendezvous(qp, link)))
+      link.refuse('the listener has no room for another connection');
+  });
+  const { address, port } = await server.listen();
+  // Its device may have been closed meanwhile.
+  if (backlog.closed) server.close();
+  else backlog.onClose(() => server.close());
+  return { host: address, port };
+}
+
+async function serveRoce(
+  backlog: Backlog<Connection>,
+  handshakes: Handshakes,
+  { device: given }: Parsed,
+  { host, port, udpPort, attr }: RocePlace,
+): Promise<RoceAddress> {
   const gid = await resolveHost(host);
   if (given && !gid.isUnspecified && ConnectionManager.of(given).indexOf(gid) === undefined) {
     throw invalid(`host is ${host}, but the device's address is ${given.address}`);
   }
   for (const address of given ? [gid] : expandWildcard(gid)) {
-    const device = given ?? defaultDevice(address, udpPort);
+    const device = given ?? roceDevice(address, udpPort);
     port = servePort(backlog, device, port, {
+      mtu: attr.path_mtu ?? Mtu.MTU_4096,
       admits: (peer) => handshakes.admits(peer),
       onRequest(call) {
         const begun =
           !backlog.full &&
           handshakes.begin(device, call.peer, (qp) => {
-            call.accept({ qp, attr: settings.transport });
+            call.accept({ qp, attr });
             return call;
           });
         if (!begun) call.reject(RejectReason.NO_RESOURCES);
@@ -67,7 +94,13 @@ async function serveNetwork(
 
 /** Listens on this host, for callers of the same user. A socket file that a dead listener left is replaced. */
 export function listen(options: ListenOptions & { path: string }): Promise<Listener<Connection, PathAddress>>;
-/** Listens on the network. RoCE neither authenticates nor encrypts. */
+/** Listens for RoCE, which neither authenticates nor encrypts. */
+export function listen(
+  options: ListenOptions & { port: number } & (
+      { transport: 'roce' } | { udpPort: number } | { device: Device; transport?: undefined }
+    ),
+): Promise<Listener<Connection, RoceAddress>>;
+/** Listens on the network. Without `tls`, anyone who reaches the port can connect. */
 export function listen(
   options: ListenOptions & { port: number },
 ): Promise<Listener<Connection, NetworkAddress>>;
@@ -83,7 +116,9 @@ export async function listen(options: ListenOptions): Promise<Listener<Connectio
     const address =
       'path' in place
         ? servePath(backlog, handshakes, place.path, parsed.device ?? defaultDevice())
-        : await serveNetwork(backlog, handshakes, parsed, place);
+        : place.transport === 'tcp'
+          ? await serveTcp(backlog, handshakes, parsed, place)
+          : await serveRoce(backlog, handshakes, parsed, place);
     backlog.closeOn(signal);
     return new Listener(backlog, address);
   } catch (error) {

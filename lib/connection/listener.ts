@@ -20,8 +20,14 @@ export interface PathAddress {
 export interface NetworkAddress {
   /** An IP address. */
   host: string;
-  /** The RDMA-CM port. */
+  /** The TCP port, or the RDMA-CM port. */
   port: number;
+  /** The RoCEv2 port, for a listener that speaks RoCE. */
+  udpPort?: number;
+}
+
+/** A place on the network that speaks RoCE. */
+export interface RoceAddress extends NetworkAddress {
   /** The RoCEv2 port. */
   udpPort: number;
 }

@@ -1,13 +1,16 @@
+import type { ConnectionOptions as TlsConnectOptions, TlsOptions } from 'node:tls';
+import { Mtu } from '../base/constants.js';
 import { badArgument, invalid } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
 import { MAX_MESSAGE_BYTES, ROCE_PORT } from '../base/limits.js';
 import { ACK_TIMEOUT_UNIT_US, FOR_EVER } from '../core/rules/retries.js';
-import { abortSignal, fields, gid, integer, size } from '../verbs/arguments.js';
+import { abortSignal, fields, gid, integer, object, oneOf, size } from '../verbs/arguments.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import { Device } from '../verbs/device.js';
 import type { Bytes } from '../verbs/work-requests.js';
 import { toPrivateData } from './arguments.js';
-import type { ListenerAddress, NetworkAddress } from './listener.js';
+import { mtuCode } from '../verbs/port.js';
+import type { ListenerAddress, PathAddress, RoceAddress } from './listener.js';
 import { MAX_PRIVATE_DATA_BYTES } from './messages/protocol.js';
 
 /** What `connect` and `listen` both take. Give either `path`, or `host` and `port`. */
@@ -16,8 +19,12 @@ export interface ConnectionOptions {
   path?: string;
   /** A host name or an IP address. A listener may give `0.0.0.0` or `::`, or leave it to its `device`. */
   host?: string;
-  /** The RDMA-CM port, as in `rping -p`. For a listener, 0 picks a free one. */
+  /** The TCP port, or with RoCE the RDMA-CM port as in `rping -p`. For a listener, 0 picks a free one. */
   port?: number;
+  /** With `host` and `port`. Default `'tcp'`, or `'roce'` when `udpPort` or `device` is given. */
+  transport?: 'tcp' | 'roce';
+  /** For RoCE: the most bytes of payload in a packet, where the path carries less than can be found out. */
+  pathMtu?: number | string;
   /** The listener's RoCEv2 port. Default 4791; for a listener, 0 picks a free one. */
   udpPort?: number;
   /** A device of your own, such as a simulated one. It stays yours to close. */
@@ -30,14 +37,16 @@ export interface ConnectionOptions {
   maxMessageSize?: number | string;
   /** For the handshake, in milliseconds. Default 20,000; 0 is no limit. */
   timeout?: number;
-  /** On the network: the milliseconds of silence after which the peer is pinged. Default 5,000; 0 or `false` is never. */
+  /** On the network: the milliseconds of silence after which the peer's host is asked for a sign of life. Default 5,000; 0 or `false` is never. */
   keepAlive?: number | boolean;
-  /** On the network: the milliseconds that the peer may take to acknowledge. Default 17,000; 0 is no limit. */
+  /** On the network: the milliseconds that the peer's host may take to acknowledge. Default 17,000; 0 is no limit. */
   peerTimeout?: number;
 }
 
 /** What `connect` takes. */
 export interface ConnectOptions extends ConnectionOptions {
+  /** Encrypts a TCP connection, and checks the listener's certificate: the options of `tls.connect`, or `true`. */
+  tls?: TlsConnectOptions | boolean;
   /** The IP address to connect from. Default: the one that the routing table picks. */
   localAddress?: string;
   /** Gives up connecting. It has no effect afterwards. */
@@ -46,6 +55,8 @@ export interface ConnectOptions extends ConnectionOptions {
 
 /** What `listen` takes. */
 export interface ListenOptions extends ConnectionOptions {
+  /** Takes only TCP connections with TLS: the options of `tls.createServer`. */
+  tls?: TlsOptions | false;
   /** How many connections may wait for `accept`; more are refused. Default 1024. */
   backlog?: number;
   /** Closes the listener. */
@@ -58,12 +69,24 @@ export interface Settings {
   maxMessageSize: number;
   timeout: number;
   keepAlive: number;
-  /** For a queue pair on the network. */
-  transport: ConnectAttr;
+  peerTimeout: number;
+}
+
+export interface TcpPlace {
+  transport: 'tcp';
+  host: string;
+  port: number;
+  tls: object | undefined;
+}
+
+export interface RocePlace extends RoceAddress {
+  transport: 'roce';
+  /** For the queue pairs. */
+  attr: ConnectAttr;
 }
 
 export interface Parsed {
-  place: ListenerAddress;
+  place: PathAddress | TcpPlace | RocePlace;
   device: Device | undefined;
   signal: AbortSignal | undefined;
   settings: Settings;
@@ -77,7 +100,19 @@ const SETTING_KEYS = [
   'keepAlive',
   'peerTimeout',
 ] as const;
-const COMMON_KEYS = ['path', 'host', 'port', 'udpPort', 'device', 'signal', ...SETTING_KEYS] as const;
+const NETWORK_KEYS = ['transport', 'tls', 'pathMtu'] as const;
+const COMMON_KEYS = [
+  'path',
+  'host',
+  'port',
+  'udpPort',
+  'device',
+  'signal',
+  ...NETWORK_KEYS,
+  ...SETTING_KEYS,
+] as const;
+/** A TLS server needs one of these to prove who it is. */
+const TLS_IDENTITY_KEYS = ['cert', 'pfx', 'SNICallback', 'pskCallback'];
 type Given = Partial<Record<(typeof COMMON_KEYS)[number], unknown>>;
 
 const RETRY_COUNT = 7;
@@ -118,7 +153,7 @@ export function parseDevice(value: unknown): Device {
   return value;
 }
 
-export function parseNetworkAddress({ host, port, udpPort }: Given, lowestPort: number): NetworkAddress {
+export function parseNetworkAddress({ host, port, udpPort }: Given, lowestPort: number): RoceAddress {
   return {
     host: text('host', host),
     port: parsePort('port', port, lowestPort),
@@ -127,7 +162,7 @@ export function parseNetworkAddress({ host, port, udpPort }: Given, lowestPort: 
 }
 
 /** The transport gives up after eight waits, each a power of two long. */
-function transportFor(peerTimeoutMs: number): ConnectAttr {
+function retriesFor(peerTimeoutMs: number): ConnectAttr {
   const exponent = Math.ceil(Math.log2(peerTimeoutMs / (RETRY_COUNT + 1) / ACK_TIMEOUT_UNIT_MS));
   const timeout = peerTimeoutMs === 0 ? 0 : Math.min(31, Math.max(1, exponent));
   return { timeout, retry_cnt: RETRY_COUNT, rnr_retry: FOR_EVER };
@@ -142,8 +177,51 @@ function parseSettings(given: Given): Settings {
     timeout: parseTimeout(given.timeout),
     keepAlive:
       typeof keepAlive === 'boolean' ? Number(keepAlive) * 5000 : milliseconds('keepAlive', keepAlive),
-    transport: transportFor(milliseconds('peerTimeout', given.peerTimeout ?? 17_000)),
+    peerTimeout: milliseconds('peerTimeout', given.peerTimeout ?? 17_000),
   };
+}
+
+/** In bytes, rounded down to an MTU of RoCE; or an `Mtu`. */
+function parsePathMtu(value: unknown): Mtu {
+  if (typeof value === 'number' && value in Mtu) return integer('pathMtu', value, Mtu.MTU_256, Mtu.MTU_4096);
+  return mtuCode(2 ** Math.floor(Math.log2(size('pathMtu', value, 256, 65_536))));
+}
+
+function parseTls(value: unknown, listens: boolean): object | undefined {
+  if (value === undefined || value === false) return undefined;
+  const options: Record<string, unknown> = value === true ? {} : { ...object('tls', value) };
+  if (listens && TLS_IDENTITY_KEYS.every((key) => options[key] === undefined))
+    throw invalid(`a listener's tls needs one of ${TLS_IDENTITY_KEYS.join(', ')}`);
+  return options;
+}
+
+/** An option that would have no effect is refused, above all `tls`. */
+function refuseOptions(given: Given, keys: readonly (keyof Given)[], where: string): void {
+  const key = keys.find((name) => given[name] !== undefined && given[name] !== false);
+  if (key !== undefined) throw invalid(`${key} does not apply to ${where}`);
+}
+
+function parsePlace(
+  given: Given,
+  device: Device | undefined,
+  settings: Settings,
+  listens: boolean,
+): Parsed['place'] {
+  if (given.path !== undefined) {
+    refuseOptions(given, NETWORK_KEYS, 'a path');
+    return { path: text('path', given.path) };
+  }
+  const address = parseNetworkAddress(given, listens ? 0 : 1);
+  const usual = given.udpPort === undefined && device === undefined ? 'tcp' : 'roce';
+  if (oneOf('transport', given.transport ?? usual, ['tcp', 'roce'] as const) === 'tcp') {
+    refuseOptions(given, ['udpPort', 'pathMtu'], "TCP, but only to transport: 'roce'");
+    if (device && !device.port.host) throw invalid("a simulated device has no TCP; use transport: 'roce'");
+    return { transport: 'tcp', host: address.host, port: address.port, tls: parseTls(given.tls, listens) };
+  }
+  refuseOptions(given, ['tls'], "RoCE, which udpPort and device choose, but only to transport: 'tcp'");
+  const attr = retriesFor(settings.peerTimeout);
+  if (given.pathMtu !== undefined) attr.path_mtu = parsePathMtu(given.pathMtu);
+  return { transport: 'roce', ...address, attr };
 }
 
 function parse(given: Given, listens: boolean): Parsed {
@@ -158,13 +236,11 @@ function parse(given: Given, listens: boolean): Parsed {
   if (given.path === undefined && host === undefined) {
     throw badArgument('host', host, "given with a port, such as 'localhost'; there is no default");
   }
+  const settings = parseSettings(given);
   return {
-    place:
-      given.path === undefined
-        ? parseNetworkAddress({ ...given, host }, listens ? 0 : 1)
-        : { path: text('path', given.path) },
+    place: parsePlace({ ...given, host }, device, settings, listens),
     device,
-    settings: parseSettings(given),
+    settings,
     signal: abortSignal(given.signal),
   };
 }

@@ -18,6 +18,8 @@ export interface Link {
   readonly mtuBytes: number;
   /** Keeps every packet, in order. */
   readonly lossless: boolean;
+  /** Holds packets back until a receive is posted, and needs an ACK only where the requester wants a completion. */
+  readonly isStream: boolean;
   /** How many bytes of packets can wait for us, and so presumably for the peer. */
   readonly bufferBytes: number;
   /** The outgoing buffer, for headers and for payloads. */
@@ -34,6 +36,8 @@ export interface Link {
   hasRoom(bytes: number): boolean;
   /** Adds a packet to the batch and returns its offset in the buffer. */
   add(path: Path, bytes: number, resend: boolean, headerBytes: number): number;
+  /** Has the link read a payload from where it is as the batch leaves, in place of a copy to `at`. */
+  borrow?(at: number, payload: Uint8Array): void;
   /** Tells a queue pair at the other end why the NAK that follows refuses it, if the link can carry that. */
   explainRefusal?(qpn: number, reason: string): void;
   /** Asked when there is no room: whether the one peer of this link has read nothing for a good while. */

@@ -13,6 +13,7 @@ export abstract class BatchingLink implements Link {
   abstract readonly bufferBytes: number;
   abstract readonly view: DataView;
   abstract readonly memory: Memory;
+  readonly isStream: boolean = false;
   closed = false;
   batches = 0;
   idlePeriod = 0;

@@ -3,10 +3,12 @@ import { invalid, VerbsError } from '../base/errors.js';
 import { MAX_MTU_BYTES } from '../base/limits.js';
 import type { QueuePair } from '../core/queues/queue-pair.js';
 import { FOR_EVER } from '../core/rules/retries.js';
+import { PacketEngine } from '../engines/packet/packet-engine.js';
+import type { TcpLink } from '../links/tcp/tcp-link.js';
 import { isHostGid } from '../links/shm/layout.js';
 import { fields, gid, integer, object, oneOf, type Unchecked } from './arguments.js';
 import type { Endpoint } from './attributes.js';
-import { ATTR_NAMES, checkChanges, readChanges, type Changes } from './modify-qp.js';
+import { applyChanges, ATTR_NAMES, checkChanges, readChanges, type Changes } from './modify-qp.js';
 import { AH_KEYS, mtuBytes, mtuCode, type Port } from './port.js';
 import { attributesOf, type AttrName } from './transitions.js';
 
@@ -134,4 +136,22 @@ export function planConnection(
     });
     return { route: choice.route, steps };
   };
+}
+
+/** Takes a queue pair from RESET or INIT to RTS, over a TCP link of its own. */
+export function connectOver(qp: QueuePair, port: Port, link: TcpLink): void {
+  // TCP resends and notices a vanished host. A peer that asks for a resend fails the queue pair instead.
+  const retries = { timeout: 0, retry_cnt: 0, rnr_retry: 0 };
+  applyChanges(qp, port, {
+    ...DEFAULTS,
+    ...retries,
+    dest_qp_num: link.peerQpn ?? 0,
+    rq_psn: 0,
+    sq_psn: 0,
+    qp_state: QpState.INIT,
+  });
+  qp.mtuBytes = link.mtuBytes;
+  qp.path = link.attach(qp);
+  qp.useEngine(new PacketEngine(qp, link));
+  for (const qp_state of [QpState.RTR, QpState.RTS]) applyChanges(qp, port, { qp_state });
 }

@@ -29,7 +29,7 @@ export function socketPath() {
 
 export const PLACES = {
   path: () => ({ path: socketPath() }),
-  udp: () => ({ host: loopbackHost(), port: 7471 }),
+  udp: () => ({ host: loopbackHost(), port: 7471, transport: 'roce' }),
 };
 
 export async function firstLine(stream) {

@@ -12,7 +12,7 @@ import { CmKind, privateDataRoom, RejectReason } from '../../cm/cm-messages.js';
 import { Deferred } from '../../base/deferred.js';
 import { DeviceUse } from './devices.js';
 import { servePort } from '../listen.js';
-import { Backlog, Listener, type NetworkAddress } from '../listener.js';
+import { Backlog, Listener, type RoceAddress } from '../listener.js';
 import { resolveCallee } from '../../cm/addresses.js';
 import { parseDevice, describe, parseBacklog, parseNetworkAddress, parseTimeout } from '../options.js';
 import { Attempt } from '../../cm/rendezvous.js';
@@ -178,7 +178,7 @@ export async function connectQp(qp: Qp, options: ConnectQpOptions): Promise<QpCo
 }
 
 /** Listens for any program that connects with RDMA-CM, and leaves the queue pairs and the protocol to you. */
-export async function listenQp(options: ListenQpOptions): Promise<Listener<QpRequest, NetworkAddress>> {
+export async function listenQp(options: ListenQpOptions): Promise<Listener<QpRequest, RoceAddress>> {
   const device = parseDevice(fields('options', options, ['device', 'port', 'backlog', 'signal']).device);
   ConnectionManager.of(device);
   const place = parseNetworkAddress({ host: device.address, port: options.port }, 0);

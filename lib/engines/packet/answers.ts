@@ -198,7 +198,8 @@ export class Answers implements Acknowledger, Sender {
   private compose(kind: PacketKind, psn: number, payloadBytes: number, msn: number): Headers {
     const { qp } = this;
     const headers = compose(qp, kind, psn, payloadBytes);
-    headers.syndrome = qp.rq === qp.ownRq ? creditCode(qp.rq.held) : Syndrome.NO_CREDIT_COUNT;
+    const counts = qp.rq === qp.ownRq && qp.path?.link?.isStream !== true;
+    headers.syndrome = counts ? creditCode(qp.rq.held) : Syndrome.NO_CREDIT_COUNT;
     headers.msn = msn;
     return headers;
   }

@@ -21,7 +21,12 @@ export interface CompleterHost {
   /** Whether a silent peer is known to be only busy (LB-2). */
   peerIsBusy(): boolean;
   explainSilence(): string;
+  /** An answer is long overdue. */
+  onSilence(): void;
 }
+
+/** After this long without an answer, it is worth asking whether the peer still exists. */
+const LONG_SILENCE_US = 50_000;
 
 /** Acts on an RC requester's answers, and on their absence. */
 export class Completer {
@@ -36,6 +41,9 @@ export class Completer {
   private missed = false;
   /** There has been progress since the timer was set. */
   private progressed = false;
+  private everAnswered = false;
+  /** The PSN that the peer says it expects, if that is none of ours and it has yet to accept a packet. */
+  private strangePsn: number | undefined = undefined;
 
   constructor(
     private readonly qp: QueuePair,
@@ -60,6 +68,7 @@ export class Completer {
   watch(fresh: boolean, psn = 0): void {
     const { qp, flight, roundTrip, timer } = this;
     if (flight.paused) return;
+    if (qp.timeout === 0 && !timer.running) return;
     const restart = this.progressed || !timer.running;
     const timing = fresh && roundTrip.wantsSample;
     if (!restart && !timing) return;
@@ -90,6 +99,8 @@ export class Completer {
     if (ahead < 0 || ahead >= ((flight.horizon - flight.answered) | 0)) {
       if (isAck && ahead === -1) this.takeCredits(syndrome);
       else this.qp.context.counters.drop_sequence++;
+      if (kind === ACKNOWLEDGE && !this.everAnswered && !(isAck && ahead === -1))
+        this.strangePsn = (isAck ? psn + 1 : psn) & 0xffffff;
       return;
     }
     const target = (flight.answered + ahead) | 0;
@@ -130,7 +141,8 @@ export class Completer {
     this.flight.onAnswered(psn);
     this.retries.restore();
     this.inGap = this.missed = this.flight.paused = false;
-    this.progressed = true;
+    this.progressed = this.everAnswered = true;
+    this.strangePsn = undefined;
   }
 
   private placeAnswer(arrival: Arrival): void {
@@ -220,16 +232,25 @@ export class Completer {
       qp.context.counters.early_resends++;
       flight.window?.onSilence();
       this.roundTrip.onOverdue(nowUs);
+      if (nowUs - (this.deadlineUs - ackTimeoutUs(qp.timeout)) > LONG_SILENCE_US) this.host.onSilence();
       this.setTimer(nowUs);
     } else if (this.host.peerIsBusy()) {
       this.watch(false);
       return;
     } else {
       qp.context.counters.timeouts++;
-      if (!this.retries.spend(() => this.host.explainSilence())) return;
+      if (!this.retries.spend(() => this.explainTimeout())) return;
+      this.host.onSilence();
       flight.window?.onSilence();
     }
     this.resend();
+  }
+
+  private explainTimeout(): string {
+    const { qp, strangePsn } = this;
+    if (strangePsn === undefined) return this.host.explainSilence();
+    const ours = this.flight.answered & 0xffffff;
+    return `peer QP ${qp.peerQpn} expects PSN ${strangePsn}, but we send ${ours}: its rq_psn has to be our sq_psn`;
   }
 
   private setTimer(nowUs: number): void {

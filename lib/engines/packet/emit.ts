@@ -11,6 +11,9 @@ import { scratch } from './scratch.js';
 /** Enough for any header. */
 export const MAX_HEADER_BYTES = 48;
 
+/** A smaller payload is cheaper to copy than to name to the kernel. */
+const BORROWED_BYTES = 16_384;
+
 /** The packet being built. */
 const outgoing = new Headers();
 
@@ -26,6 +29,14 @@ export function compose(qp: QueuePair, kind: PacketKind, psn: number, payloadByt
   return outgoing;
 }
 
+/** Part of a checked list, if it lies in one piece of memory that stays as it is until the batch leaves. */
+function viewOf(list: Range, skip: number, bytes: number): Uint8Array | undefined {
+  const start = list.offset + skip;
+  const { bytes: whole } = list.memory;
+  const fits = list !== scratch && skip + bytes <= list.length && start + bytes <= whole.length;
+  return fits ? whole.subarray(start, start + bytes) : undefined;
+}
+
 /** Adds `outgoing` to a link that has room, with its payload from a checked list. False if that cannot be read. */
 export function emitPayload(
   qp: QueuePair,
@@ -37,7 +48,10 @@ export function emitPayload(
 ): boolean {
   const { payloadBytes } = outgoing;
   if (payloadBytes === 0 || !from.memory.fallible) {
-    gather(link.memory, emit(qp, link, path, resend), from, skip, payloadBytes);
+    const at = emit(qp, link, path, resend);
+    const payload = payloadBytes >= BORROWED_BYTES && link.borrow && viewOf(from, skip, payloadBytes);
+    if (payload) link.borrow(at, payload);
+    else gather(link.memory, at, from, skip, payloadBytes);
     return true;
   }
   // A packet cannot be taken back from the link, so the bytes are fetched first.

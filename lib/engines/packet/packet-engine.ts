@@ -14,6 +14,8 @@ import { PacketResponder } from './responder.js';
 
 /** RC and UC by packets, over any link. It owns no socket and reads no clock but its runtime's. */
 export class PacketEngine implements Engine, RequesterHost, CompleterHost {
+  /** Called, deferred, each time that an answer is long overdue. */
+  onOverdue: (() => void) | undefined = undefined;
   protected readonly flight: Flight;
   protected readonly completer: Completer;
   private readonly requester: Requester;
@@ -88,11 +90,15 @@ export class PacketEngine implements Engine, RequesterHost, CompleterHost {
     return false;
   }
 
+  onSilence(): void {
+    if (this.onOverdue !== undefined) this.qp.context.runtime.defer(this.onOverdue);
+  }
+
   explainSilence(): string {
     const { path, peerQpn } = this.qp;
     const refused = path?.link?.explainSilence?.(path.destination);
     const peer = `QP ${peerQpn} at ${path?.destination.toAddress()} port ${path?.udpPort}`;
     if (refused !== undefined) return `no answer from ${peer}: ${refused}`;
-    return `no answer from ${peer}: it is unreachable, not yet in RTR, in ERR, or connected to someone else`;
+    return `no answer from ${peer}: it is unreachable or behind NAT, not yet in RTR, in ERR, or connected to someone else`;
   }
 }

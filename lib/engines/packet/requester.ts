@@ -5,7 +5,7 @@ import type { Link, Path, Sender } from '../../core/path.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { checkGather, checkRequest, localFault, packetsFor, runLocally } from '../../core/rules/requester.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import { compose, emitPayload, MAX_HEADER_BYTES } from './emit.js';
+import { compose, emit, emitPayload, MAX_HEADER_BYTES } from './emit.js';
 import type { Flight } from './flight.js';
 import type { Headers } from '../../links/format/headers.js';
 import { Has, place, REQUESTS, type PacketKind } from '../../links/format/opcodes.js';
@@ -22,6 +22,8 @@ export interface RequesterHost extends Sender {
 export class Requester {
   private readonly reliable: boolean;
   private readonly kinds: PacketKind[];
+  /** The last packet did. */
+  private hasAskedForAck = true;
 
   constructor(
     private readonly qp: QueuePair,
@@ -48,7 +50,7 @@ export class Requester {
       if (!this.mayFly(request, index, psns, link)) break;
       if (!link.hasRoom(MAX_HEADER_BYTES + Math.min(request.local.bytes, qp.mtuBytes))) {
         link.waitForRoom(this.host);
-        break;
+        return sent;
       }
       const failure = this.sendPacket(request, index, psns, link, path);
       if (failure !== undefined) {
@@ -61,7 +63,22 @@ export class Requester {
       flight.onAnswered(flight.cursor);
       if (sq.next !== sq.done) qp.completeSend();
     }
-    return sent;
+    return (link.isStream && qp.mayProceed && !this.hasAskedForAck && this.askForAck(link, path)) || sent;
+  }
+
+  /** The next request waits for earlier ones that asked for no ACK. An empty write with a used PSN gets one. */
+  private askForAck(link: Link, path: Path): boolean {
+    const { qp } = this;
+    if (!link.hasRoom(MAX_HEADER_BYTES)) {
+      link.waitForRoom(this.host);
+      return false;
+    }
+    const kind = this.kinds[(WrOpcode.RDMA_WRITE << 2) | place(true, true)];
+    const headers = compose(qp, kind, this.flight.cursor - 1, 0);
+    headers.addressHigh = headers.addressLow = headers.remote.key = headers.remote.length = 0;
+    headers.ackRequest = this.hasAskedForAck = true;
+    emit(qp, link, path, false);
+    return true;
   }
 
   /** Gives the next request its PSNs, or runs it if it is local. False if the queue has to wait. */
@@ -143,8 +160,9 @@ export class Requester {
     const kind = this.kinds[(op.opcode << 2) | (isFetch ? place(true, true) : place(index === 0, last))];
     const headers = compose(qp, kind, flight.cursor, op.fetches ? 0 : bytes);
     headers.solicited = last && op.usesReceive && (request.flags & Flag.SOLICITED) !== 0;
-    headers.ackRequest =
-      this.reliable && (last || isFetch || flight.room <= 1 || index % ACK_EVERY === ACK_EVERY - 1);
+    headers.ackRequest = this.hasAskedForAck = link.isStream
+      ? isFetch || (last && (request.flags & Flag.SIGNALED) !== 0)
+      : this.reliable && (last || isFetch || flight.room <= 1 || index % ACK_EVERY === ACK_EVERY - 1);
     headers.immediate = request.immediate;
     if (kind.bits & (Has.RETH | Has.ATOMIC_ETH))
       describeTarget(headers, request, offset, isFetch ? bytes : local.bytes);
