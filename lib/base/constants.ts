@@ -222,9 +222,9 @@ export enum EventType {
   PATH_MIG_ERR = 7,
   /** Never raised. */
   DEVICE_FATAL = 8,
-  /** Never raised. */
+  /** The interface of the device's address works again. */
   PORT_ACTIVE = 9,
-  /** Never raised. */
+  /** The interface of the device's address has gone down, or has lost that address. */
   PORT_ERR = 10,
   /** Never raised. */
   LID_CHANGE = 11,
@@ -268,7 +268,7 @@ export enum DeviceCapFlags {
 
 /** The states of a port. */
 export enum PortState {
-  /** Never reported. */
+  /** The interface of the device's address is down. Peers on this host are still reached. */
   DOWN = 1,
   /** The port carries traffic. */
   ACTIVE = 4,

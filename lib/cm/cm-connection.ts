@@ -1,6 +1,7 @@
 import { VerbsError } from '../base/errors.js';
 import { FOR_EVER } from '../core/rules/retries.js';
 import type { Runtime } from '../core/runtime.js';
+import { PacketEngine } from '../engines/packet/packet-engine.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import type { Qp } from '../verbs/qp.js';
 import { Alarm } from '../runtime/alarm.js';
@@ -61,6 +62,8 @@ const REFUSALS: Record<number, string | undefined> = {
   [RejectReason.NO_RESOURCES]: 'the listener has no room for another connection',
   [RejectReason.TIMEOUT]: 'the peer gave up',
   [RejectReason.INVALID_SERVICE_ID]: 'nothing listens on that port',
+  [RejectReason.INVALID_GID]:
+    'it knows one of us by another address, as through NAT, which RoCE cannot cross; TCP can',
   [RejectReason.CONSUMER]: 'the listener rejected the request',
 };
 
@@ -101,6 +104,18 @@ export class CmConnection implements Rendezvous {
 
   get remoteAddress(): string {
     return this.peer.gid.toAddress();
+  }
+
+  get localAddress(): string {
+    return this.manager.gids[this.peer.sgidIndex].toAddress();
+  }
+
+  get localPort(): number | undefined {
+    return this.theirRequest?.port;
+  }
+
+  get remotePort(): number | undefined {
+    return this.ourRequest?.port;
   }
 
   get established(): Promise<void> {
@@ -235,6 +250,8 @@ export class CmConnection implements Rendezvous {
         max_rd_atomic: initiatorDepth,
       },
     );
+    const { engine } = qp.pd.device.context.queuePairs.get(qp.qp_num)!;
+    if (engine instanceof PacketEngine) engine.onOverdue = () => this.probe();
     return { responderResources, initiatorDepth };
   }
 

@@ -19,6 +19,7 @@ export const RejectReason = {
   INVALID_COMM_ID: 6,
   INVALID_SERVICE_ID: 8,
   INVALID_TRANSPORT: 9,
+  INVALID_GID: 12,
   INVALID_MTU: 26,
   CONSUMER: 28,
 } as const;

@@ -1,5 +1,6 @@
 import { invalid, VerbsError } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
+import type { Damaged } from '../links/network.js';
 import type { Device } from '../verbs/device.js';
 import { CmConnection, type CmHost } from './cm-connection.js';
 import {
@@ -11,6 +12,7 @@ import {
   SMALLEST_MTU,
 } from './cm-messages.js';
 import { ManagementPort, type Peer } from './management-port.js';
+import { signOfNat } from './nat.js';
 
 /** Takes the requests for one port. */
 export interface CmService {
@@ -71,6 +73,7 @@ export class ConnectionManager implements CmHost {
   private constructor(readonly device: Device) {
     this.gids = [device.context.hostGid, ...device.port.networks.map(({ gid }) => gid)];
     for (const network of device.port.networks) {
+      network.onDamaged = (damaged) => this.onDamaged(damaged);
       network.onPortClosed = (gid, udpPort) => {
         const connections = [...(this.remotes.get(addressKey(gid, udpPort))?.connections ?? [])];
         for (const connection of connections) connection.onPortClosed();
@@ -152,6 +155,15 @@ export class ConnectionManager implements CmHost {
     // Our earlier answer was lost.
     else if (message.kind === CmKind.DREQ) this.answer(message, peer, { kind: CmKind.DREP });
     if (message.guid !== undefined) this.noteGuid(peer, message.guid);
+  }
+
+  private onDamaged(damaged: Damaged): void {
+    const sign = signOfNat(damaged);
+    const sgidIndex = this.indexOf(damaged.destination);
+    if (sign === undefined || sgidIndex === undefined) return;
+    const peer = { gid: damaged.source, udpPort: sign.udpPort, sgidIndex };
+    if (sign.message.kind === CmKind.REQ) this.refuse(sign.message, peer, RejectReason.INVALID_GID);
+    else this.dispatch(sign.message, peer);
   }
 
   /** A new GUID at a known address suggests a restart. Anyone can claim one, so each connection asks for itself. */

@@ -1,6 +1,15 @@
 import { Gid } from '../base/gid.js';
 import type { Link } from '../core/path.js';
 
+/** A small packet whose ICRC is wrong. */
+export interface Damaged {
+  /** From the BTH to the padding. */
+  packet: Buffer;
+  source: Gid;
+  sourcePort: number;
+  destination: Gid;
+}
+
 /** One of a device's addresses on a network, real or simulated. */
 export interface NetworkLink extends Link {
   readonly gid: Gid;
@@ -9,6 +18,8 @@ export interface NetworkLink extends Link {
   readonly isRunning?: boolean;
   /** Called, outside any verb, when a host says by ICMP that nothing is on a port that this link sent to. */
   onPortClosed?: ((gid: Gid, port: number) => void) | undefined;
+  /** Called outside any verb. */
+  onDamaged?: ((damaged: Damaged) => void) | undefined;
   /** The most payload in a packet to this peer, where the route can carry less than the interface. */
   mtuBytesTo?(peer: Gid): number;
   /** Calls are paired: one `join` for each group, until its `leave`. */

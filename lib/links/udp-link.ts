@@ -33,6 +33,8 @@ const BATCH_BYTES = 248_000;
 const BATCH_ROWS = 256;
 /** BTH, RETH, immediate data and ICRC: the most that goes with a full payload. */
 const TRANSPORT_OVERHEAD = 36;
+/** Enough for a connection message. */
+const MOST_DAMAGED_BYTES = 512;
 const FULL_SOCKET_RETRY_US = 100;
 
 const { udpSend, udpReceive } = native;
@@ -136,6 +138,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   readonly view: DataView;
   readonly port: number;
   onPortClosed: NetworkLink['onPortClosed'] = undefined;
+  onDamaged: NetworkLink['onDamaged'] = undefined;
   private readonly troubles = new Troubles();
   private readonly socket: UdpSocket;
   private readonly table: Int32Array;
@@ -223,10 +226,7 @@ export class UdpLink extends BatchingLink implements NetworkLink {
       this.options.capture?.record(ipPacket(envelope, new Uint8Array(arrival.view.buffer, offset, length)));
       if (outcome >= 0) this.deliver(arrival, offset, length - ICRC_BYTES);
       else if (length < BTH_BYTES + ICRC_BYTES) context.counters.drop_malformed++;
-      else {
-        context.counters.drop_bad_icrc++;
-        this.troubles.onBadIcrc(envelope.source);
-      }
+      else this.onBadIcrc(envelope, new Uint8Array(arrival.view.buffer, offset, length - ICRC_BYTES));
     }
     this.endReceiving();
   }
@@ -298,6 +298,15 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     peer.read(this.table, at + PacketRow.GID);
     this.context.counters.port_xmit_discards++;
     this.troubles.onError(peer, this.table[at + PacketRow.OUTCOME]);
+  }
+
+  private onBadIcrc({ source, sourcePort, destination }: Envelope, packet: Uint8Array): void {
+    const { onDamaged } = this;
+    this.context.counters.drop_bad_icrc++;
+    this.troubles.onBadIcrc(source);
+    if (onDamaged === undefined || packet.length > MOST_DAMAGED_BYTES) return;
+    const damaged = { packet: Buffer.from(packet), source: source.copy(), sourcePort, destination };
+    reactor.defer(() => onDamaged(damaged));
   }
 
   private onIcmpError(errno: number, peer: Gid, port: number): void {

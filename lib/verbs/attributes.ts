@@ -2,6 +2,7 @@ import type { EventType, MigState, Mtu, PortState, QpState, QpType, Route } from
 import type { PortCounters } from '../core/counters.js';
 import type { LIMITS } from '../base/limits.js';
 import type { Cq } from './cq.js';
+import type { Device } from './device.js';
 import type { Qp } from './qp.js';
 import type { Srq } from './srq.js';
 
@@ -84,8 +85,8 @@ export interface Counters extends PortCounters {
 export interface AsyncEvent {
   /** What has happened. */
   event_type: EventType;
-  /** What it has happened to. */
-  element: Qp | Cq<unknown> | Srq;
+  /** What it has happened to: for an event of the port, the device. */
+  element: Qp | Cq<unknown> | Srq | Device;
   /** For an error event, why. */
   reason: string | undefined;
 }

@@ -1,7 +1,8 @@
 import { EventEmitter } from 'node:events';
+import { clearInterval, setInterval } from 'node:timers';
 import { inspect, type InspectOptions } from 'node:util';
 import { endCall } from '../core/after-call.js';
-import { DeviceCapFlags, Mtu, PortState, type EventType } from '../base/constants.js';
+import { DeviceCapFlags, Mtu, PortState, EventType } from '../base/constants.js';
 import { Context } from '../core/context.js';
 import { copies } from '../core/memory/copy-queue.js';
 import type { Gid } from '../base/gid.js';
@@ -32,6 +33,9 @@ export interface DeviceParts {
   copy: Required<CopyOptions>;
   capture: Capture | undefined;
 }
+
+/** Without netlink, the only way to learn that an interface has gone down is to look. */
+const PORT_CHECK_MS = 500;
 
 const CPU = native.cpuInfo();
 
@@ -64,6 +68,8 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   readonly #events: AsyncEvent[] = [];
   readonly #freePdIds: number[] = [];
   #pdIds = 0;
+  #portState = PortState.ACTIVE;
+  #portTimer: NodeJS.Timeout | undefined;
 
   /** @internal */
   constructor({ runtime, hostGid, reachesHost, pkeys, copy, capture }: DeviceParts) {
@@ -117,7 +123,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     this.catchUp();
     const { context, port } = this;
     return {
-      state: PortState.ACTIVE,
+      state: this.#updatePortState(),
       max_mtu: Mtu.MTU_4096,
       active_mtu: mtuCode(port.activeMtuBytes),
       max_msg_sz: MAX_MESSAGE_BYTES,
@@ -201,6 +207,25 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     if (this.#events.push({ event_type: type, element, reason }) === 1) this.#emitSoon();
   }
 
+  /** @internal Has the port follow its interfaces from now on. */
+  watchPort(): void {
+    this.#portState = this.port.state;
+    this.#portTimer = setInterval(() => this.#updatePortState(), PORT_CHECK_MS).unref();
+  }
+
+  #updatePortState(): PortState {
+    const { state } = this.port;
+    if (state === this.#portState) return state;
+    if (state === PortState.ACTIVE) this.raise(EventType.PORT_ACTIVE, this);
+    else
+      this.raise(
+        EventType.PORT_ERR,
+        this,
+        `the interface of ${this.address} is down, or has lost that address`,
+      );
+    return (this.#portState = state);
+  }
+
   #emitSoon(): void {
     this.context.runtime.defer(() => {
       const events = this.#events;
@@ -218,6 +243,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   }
 
   #destroy(): void {
+    clearInterval(this.#portTimer);
     removeNeighbour(this.context);
     this.port.close();
     dropped.unregister(this);

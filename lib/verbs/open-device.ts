@@ -103,5 +103,6 @@ export function open_device(options: DeviceOptions = {}): Device {
   const epochUs = performance.timeOrigin * 1000;
   const device = openDeviceIn({ runtime: reactor, epochUs, hostGid, reachesHost: true, networks }, given);
   addNeighbour(device.context);
+  if (networks.length > 0) device.watchPort();
   return device;
 }

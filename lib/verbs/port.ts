@@ -1,4 +1,4 @@
-import { Mtu, QpType } from '../base/constants.js';
+import { Mtu, PortState, QpType } from '../base/constants.js';
 import type { Context } from '../core/context.js';
 import { badArgument, invalid } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
@@ -60,6 +60,13 @@ export class Port {
     private readonly context: Context,
     readonly host: HostPort | undefined,
   ) {}
+
+  /** Down once none of its addresses has an interface that works. */
+  get state(): PortState {
+    const { networks } = this;
+    const isDown = networks.length > 0 && networks.every((network) => network.isRunning === false);
+    return isDown ? PortState.DOWN : PortState.ACTIVE;
+  }
 
   get activeMtuBytes(): number {
     return Math.min(MAX_MTU_BYTES, ...this.networks.map((network) => network.mtuBytes));

@@ -50,7 +50,7 @@ export function emitPayload(
   if (payloadBytes === 0 || !from.memory.fallible) {
     const at = emit(qp, link, path, resend);
     const payload = payloadBytes >= BORROWED_BYTES && link.borrow && viewOf(from, skip, payloadBytes);
-    if (payload) link.borrow(at, payload);
+    if (payload) link.borrow!(at, payload);
     else gather(link.memory, at, from, skip, payloadBytes);
     return true;
   }
