@@ -108,7 +108,8 @@ describe('silence', () => {
       expect(await Promise.race([fate, net.sleep(100 * SECOND).then(() => 'open')])).toBe('open');
       cut.close();
       await patient.send('anyone?');
-      expect(await fate).toBe('ETIMEDOUT');
+      // The other side has given the connection up, and says so when asked.
+      expect(await fate).toBe('ECONNRESET');
     }));
 
   test('a device without a listener refuses, and one that is cut off times out', () =>

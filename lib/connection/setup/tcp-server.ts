@@ -10,6 +10,7 @@ import { Alarm } from '../../runtime/alarm.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Device } from '../../verbs/device.js';
 import { describe, type Settings, type TcpPlace } from '../options.js';
+import { isShortage, warnOfShortage } from './shortage.js';
 import { fromNode, linkOver } from './tcp.js';
 
 /** Anyone can call and then say nothing, so the oldest of these makes way for one more. */
@@ -32,7 +33,6 @@ export class TcpServer {
   /** Oldest first. */
   private readonly callers = new Set<Caller>();
   private tls: TlsServer | undefined;
-  private hasWarned = false;
 
   /** `onHello` has to attach the link, or to refuse it. */
   constructor(
@@ -53,7 +53,7 @@ export class TcpServer {
       throw error instanceof Error ? fromNode(error, `listen on ${describe(place)}`) : error;
     }
     // The listener's use of its device keeps the process alive.
-    server.unref().on('error', (error) => this.warn(error));
+    server.unref().on('error', (error) => warnOfShortage(fromNode(error, 'accept a caller')));
     // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- it listens on a port, not at a path
     return server.address() as AddressInfo;
   }
@@ -76,7 +76,6 @@ export class TcpServer {
     const secure = tls && new TlsCarrier(socket);
     const timer = new Alarm(reactor, () => this.drop(caller));
     const caller: Caller = { socket, carrier: secure ?? socket, link: undefined, timer };
-    this.hasWarned = false;
     callers.add(caller);
     if (settings.timeout > 0) timer.start(settings.timeout * 1000);
     if (tls && secure) this.shakeHands(caller, tls, secure);
@@ -126,13 +125,6 @@ export class TcpServer {
     socket.on('error', () => {});
     if (this.tls) socket.destroy();
     else socket.write(refusalFrame(`the listener ${why}`), () => socket.destroy());
-    this.warn(error);
-  }
-
-  /** Once for each spell of trouble. */
-  private warn(error: unknown): void {
-    if (this.hasWarned) return;
-    this.hasWarned = true;
-    process.emitWarning(`the listener on ${describe(this.place)} turns callers away: ${String(error)}`);
+    if (isShortage(error)) warnOfShortage(error);
   }
 }
