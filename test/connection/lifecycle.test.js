@@ -22,6 +22,8 @@ const MiB = 1 << 20;
 const BOTH = Object.entries(PLACES).map(([name, place]) => ({ name, place }));
 
 describe.each(BOTH)('by $name', ({ name, place }) => {
+  const route = { path: 'host', tls: 'tcp' }[name] ?? name;
+
   test('each side learns the private data of the other', async () => {
     const where = place();
     const [caller, callee] = await pair(
@@ -31,7 +33,7 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
     expect(caller.privateData).toEqual(Buffer.from('welcome'));
     expect(callee.privateData).toEqual(pattern(512, 1));
     expect(caller.remoteAddress).toBe(where.path ?? where.host);
-    expect(callee.remoteAddress).toBe(where.path ?? caller.device.address);
+    expect(callee.remoteAddress).toBe(where.path ?? caller.device.address ?? '127.0.0.1');
   });
 
   test('a place takes one listener at a time', async () => {
@@ -134,7 +136,7 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
   test('closing the device ends its connections and listeners', async () => {
     const where = place();
     const device = open_device({ address: where.host });
-    const listener = await listening({ ...where, device });
+    const listener = await listening({ ...where, device, ...(route === 'tcp' && { transport: 'tcp' }) });
     await connected(listener.address());
     const callee = await listener.accept();
     const pending = [callee.recv(), callee.closed, listener.accept()].map(codeOf);
@@ -214,8 +216,9 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
   test('a program that closes everything exits by itself, and not before', async () => {
     const [result] = await succeed(
       runScript(`
-        const listener = await listen(${JSON.stringify(place())});
-        const caller = await connect(listener.address());
+        const where = ${JSON.stringify(place())};
+        const listener = await listen(where);
+        const caller = await connect(where);
         const callee = await listener.accept();
         listener.close();
         setTimeout(() => caller.send(Buffer.alloc(1 << 20)).then(() => caller.close()), 100).unref();
@@ -227,9 +230,10 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
   test('what is unreferenced or has failed keeps no process alive, and rejects nothing unhandled', async () => {
     const [result] = await succeed(
       runScript(`
-        const listener = (await listen(${JSON.stringify(place())})).unref();
+        const where = ${JSON.stringify(place())};
+        const listener = (await listen(where)).unref();
         const pairs = [];
-        for (let count = 0; count < 2; count++) pairs.push([await connect(listener.address()), await listener.accept()]);
+        for (let count = 0; count < 2; count++) pairs.push([await connect(where), await listener.accept()]);
         pairs[0].forEach((conn) => conn.unref());
         pairs[1][0].destroy();`),
     );
@@ -263,7 +267,7 @@ describe.each(BOTH)('by $name', ({ name, place }) => {
     onTestFinished(() => conn.destroy());
     await conn.send('go');
     expect(String(await conn.recv())).toBe('alone');
-    expect(conn.route).toBe(name === 'path' ? 'host' : 'udp');
+    expect(conn.route).toBe(route);
   });
 });
 

@@ -11,6 +11,7 @@ import { connect, listen } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { onTestFinished } from 'vitest';
 import { start } from '../cli/program.js';
+import { identity, trust } from './certificates.js';
 import { serve } from './behaviours.js';
 
 export const PEER = fileURLToPath(new URL('peer.js', import.meta.url));
@@ -30,12 +31,17 @@ export function socketPath() {
 export const PLACES = {
   path: () => ({ path: socketPath() }),
   udp: () => ({ host: loopbackHost(), port: 7471, transport: 'roce' }),
+  tcp: () => ({ host: loopbackHost(), port: 7471 }),
+  // These options suit both sides.
+  tls: () => ({ ...PLACES.tcp(), tls: { ...identity(), ...trust(), servername: 'localhost' } }),
 };
 
 export async function firstLine(stream) {
   const [line] = await once(createInterface(stream), 'line');
   return line;
 }
+
+const withTls = (address, { tls }) => (tls ? { ...address, tls } : address);
 
 /** Starts `peer.js`. It ends with the test. */
 export async function startPeer(where, options, launcher = []) {
@@ -48,7 +54,7 @@ export async function startPeer(where, options, launcher = []) {
   const ended = once(peer, 'exit');
   const kill = () => Promise.all([where === 'thread' ? peer.terminate() : peer.kill('SIGKILL'), ended]);
   onTestFinished(kill);
-  return { address: JSON.parse(await firstLine(peer.stdout)), kill, pid: peer.pid };
+  return { address: withTls(JSON.parse(await firstLine(peer.stdout)), options), kill, pid: peer.pid };
 }
 
 /** Runs a module in a process of its own, with `connect`, `listen` and `fs` at hand. It ends with the test. */
@@ -65,11 +71,12 @@ export function runScript(source, flags = [], launcher = []) {
   return start(command, args);
 }
 
-/** A listener that closes with the test. */
+/** A listener that closes with the test. Its address includes its `tls`. */
 export async function listening(options) {
   const listener = await listen(options);
   onTestFinished(() => listener.close());
-  return listener;
+  const address = withTls(listener.address(), options);
+  return options.tls ? Object.assign(listener, { address: () => address }) : listener;
 }
 
 /** A connection that ends with the test. */
@@ -114,6 +121,8 @@ export const ROUTES = [
   { name: 'in one thread', route: 'self', run: (body) => inThisThread(PLACES.path(), {}, body) },
   { name: 'between threads', route: 'host', run: elsewhere('thread', PLACES.path) },
   { name: 'between processes', route: 'host', run: elsewhere('process', PLACES.path) },
+  { name: 'over TCP', route: 'tcp', run: elsewhere('process', PLACES.tcp) },
+  { name: 'over TLS', route: 'tcp', run: elsewhere('process', PLACES.tls) },
   { name: 'over UDP', route: 'udp', run: elsewhere('process', PLACES.udp) },
   {
     name: 'on a lossy simulator',
