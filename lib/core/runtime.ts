@@ -1,5 +1,12 @@
 import type { Timer } from './timers.js';
 
+/** What a poll asks for. A link may leave the rest unread, so that the caller can post receives in between. */
+export interface Demand {
+  /** Counts the completions of the queue that is polled, on 32 bits. */
+  readonly tail: number;
+  readonly wanted: number;
+}
+
 /** Time, chance and scheduling: the event loop's, or a simulator's. The engines have no other source of them. */
 export interface Runtime {
   nowUs(): number;
@@ -19,5 +26,5 @@ export interface Runtime {
   /** Takes in what has arrived. Only with `network` does that cost a system call. */
   progress(network: boolean): void;
   /** The same for a poll, which also fires what is due, since its caller may never yield to the event loop. */
-  poll(network: boolean, starved: boolean): void;
+  poll(network: boolean, starved: boolean, demand: Demand): void;
 }

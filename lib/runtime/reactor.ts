@@ -4,20 +4,14 @@ import { clearTimeout, setImmediate, setTimeout } from 'node:timers';
 import { endCall } from '../core/after-call.js';
 import { descriptorOrThrow } from '../base/errors.js';
 import { native } from '../base/native.js';
-import type { Runtime } from '../core/runtime.js';
+import type { Demand, Runtime } from '../core/runtime.js';
 import { Timer, TimerHeap } from '../core/timers.js';
-import { barrier } from '../base/barrier.js';
 import { behindPromises } from './behind-promises.js';
+import { PeerSet } from './peer-set.js';
 import { SpinBudget } from './spin-budget.js';
 
 /** Who reads a descriptor besides the event loop: nobody, or verbs calls that need this host or the network. */
 export type Audience = 'loop' | 'host' | 'network';
-
-/** A link through shared memory. Its peer wakes it once after each `sleep`. */
-export interface MemorySource {
-  progress(): void;
-  sleep(): void;
-}
 
 export interface NetworkSource {
   progress(): void;
@@ -26,7 +20,7 @@ export interface NetworkSource {
 }
 
 const TURN_US = 1000;
-/** How often a caller that only ever polls looks for new and dead peers on this host. */
+/** How often a caller that only ever polls looks for new, dead and idle peers on this host. */
 const HOST_CHECK_US = 5000;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
@@ -37,14 +31,15 @@ function nowUs(): number {
 /** The runtime of real devices: one for each thread, driven by verbs calls and by the event loop. */
 class Reactor implements Runtime {
   readonly nowUs = nowUs;
+  readonly peers = new PeerSet(() => this.queueTurn());
+  /** False for a thread whose spinning would only take a core from those that it serves. */
+  spins = true;
   private readonly timers = new TimerHeap(nowUs, () => this.setAlarm());
   private alarm: NodeJS.Timeout | undefined = undefined;
   private alarmUs = Infinity;
   private readonly watchers = new Map<number, { audience: Audience; onReadable: () => void }>();
   private hostWatchers = 0;
-  private memorySources: MemorySource[] = [];
   private networkSources: NetworkSource[] = [];
-  private readonly awake = new Set<MemorySource>();
   private readonly readyFds = new Int32Array(256);
   private readonly entropy = new Uint32Array(256);
   private entropyLeft = 0;
@@ -105,20 +100,20 @@ class Reactor implements Runtime {
   }
 
   expect(): void {
-    if (this.spinQueued || this.memorySources.length + this.networkSources.length === 0) return;
+    if (this.spinQueued || !this.spins || this.peers.size + this.networkSources.length === 0) return;
     this.spinQueued = true;
     this.spinSoon();
   }
 
   progress(network: boolean): void {
-    const { memorySources } = this;
-    for (let index = 0; index < memorySources.length; index++) memorySources[index].progress();
+    this.peers.poll(undefined);
     if (network) this.progressNetwork();
   }
 
-  poll(network: boolean, starved: boolean): void {
+  poll(network: boolean, starved: boolean, demand: Demand): void {
     const occasion = (++this.polls & 63) === 0;
-    this.progress(network && (starved || occasion));
+    this.peers.poll(demand);
+    if (network && (starved || occasion)) this.progressNetwork();
     if (occasion && this.hostWatchers > 0) this.checkHost();
     if ((starved || occasion) && this.timers.first !== undefined) this.fireTimers();
   }
@@ -151,29 +146,17 @@ class Reactor implements Runtime {
     }
   }
 
-  // The lists are replaced, not changed, since a source may come or go while they are being walked.
-  addMemorySource(source: MemorySource): void {
-    this.memorySources = [...this.memorySources, source];
-  }
-
+  // The list is replaced, not changed, since a source may come or go while it is being walked.
   addNetworkSource(source: NetworkSource): void {
     this.networkSources = [...this.networkSources, source];
   }
 
-  removeSource(source: MemorySource | NetworkSource): void {
-    this.memorySources = this.memorySources.filter((other) => other !== source);
+  removeSource(source: NetworkSource): void {
     this.networkSources = this.networkSources.filter((other) => other !== source);
-    if ('sleep' in source) this.awake.delete(source);
   }
 
   noteArrival(): void {
     this.arrivals = (this.arrivals + 1) | 0;
-  }
-
-  /** The source's peer will not wake it again before the event loop has put it back to sleep. */
-  markAwake(source: MemorySource): void {
-    this.awake.add(source);
-    this.queueTurn();
   }
 
   private forget(fd: number): void {
@@ -193,6 +176,7 @@ class Reactor implements Runtime {
     if (now < this.hostCheckUs) return;
     this.hostCheckUs = now + HOST_CHECK_US;
     this.serve('host');
+    this.peers.parkIdle();
   }
 
   private fireTimers(): void {
@@ -222,7 +206,7 @@ class Reactor implements Runtime {
   private onReadable(): void {
     const { arrivals } = this;
     this.serve();
-    this.progress(false);
+    this.peers.look();
     endCall();
     if (this.arrivals !== arrivals) this.expect();
   }
@@ -242,13 +226,9 @@ class Reactor implements Runtime {
       // Work is flowing, so stay awake for it.
       this.queueTurn();
       this.expect();
-    } else if (this.awake.size > 0) {
-      const sleepers = [...this.awake];
-      this.awake.clear();
-      for (const source of sleepers) source.sleep();
-      barrier();
-    }
-    this.progress(false);
+      this.progress(false);
+      if (this.hostWatchers > 0) this.checkHost();
+    } else this.peers.sleep();
     endCall();
   };
 
@@ -263,6 +243,7 @@ class Reactor implements Runtime {
       this.overdue = true;
       return;
     }
+    this.peers.stayAwake();
     let round = 1;
     for (; this.deferred === deferred && this.arrivals === arrivals; round++) {
       this.progress(true);

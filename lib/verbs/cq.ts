@@ -79,7 +79,8 @@ export class Cq<Id = number>
     if (!Array.isArray(array)) throw badArgument('array', array, 'an array');
     checkMax(max);
     this.lifetime.check();
-    this.#runtime.poll(queue.networkUsers > 0, queue.count === 0);
+    queue.wanted = max > 0 && max < LIMITS.max_cqe ? max | 0 : LIMITS.max_cqe;
+    this.#runtime.poll(queue.networkUsers > 0, queue.count === 0, queue);
     endCall();
     const taken = queue.count === 0 ? 0 : queue.popInto(array, max);
     endCall();

@@ -12,9 +12,8 @@ import { windowOf } from './mw.js';
 import type { Pd } from './pd.js';
 import type { Bytes, RemoteMemory, Sge } from './work-requests.js';
 
-const REMOTE_RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 /** With any of these a peer can reach a region: by its key, or through a receive. */
-const PEER_RIGHTS = REMOTE_RIGHTS | Access.LOCAL_WRITE;
+const PEER_RIGHTS = Right.REMOTE | Access.LOCAL_WRITE;
 
 /** Each key slot has a stretch of addresses to itself, so that an address alone can find its region (WR-5). */
 const ADDRESSES_PER_SLOT = 2 ** 35;
@@ -171,7 +170,7 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
   /** @internal Closes it without blocking, once no peer is in mid-copy. No new request reaches it meanwhile. */
   async closeSoon(): Promise<void> {
     const visits = this.#unshare();
-    this.grant.rights &= ~REMOTE_RIGHTS;
+    this.grant.rights &= ~Right.REMOTE;
     for (const visit of visits) await new Promise<void>((resolve) => visit.whenOver(resolve));
     this.close();
   }
@@ -181,7 +180,7 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
     const { grant, pd } = this;
     return pd.domain.unshare(grant).filter((visit) => {
       const qp = pd.device.context.queuePairs.get(visit.qpn);
-      return qp?.domain === pd.domain && ((grant.rights & REMOTE_RIGHTS) !== 0 || qp.ownRq.names(grant.key));
+      return qp?.domain === pd.domain && ((grant.rights & Right.REMOTE) !== 0 || qp.ownRq.names(grant.key));
     });
   }
 

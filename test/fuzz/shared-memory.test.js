@@ -11,10 +11,18 @@ import { attempt, nth } from './spoil.js';
 
 // Layout 2, whose constants the compiler inlines and so does not export.
 assert.equal(LAYOUT_VERSION, 2);
-const Word = { SLEEPS: 0, MESSAGES: 1, KEYS_VERSION: 2, WANTS_ROOM: 3, RNR_NAKS: 4, CONSUMED: 64 };
+const Word = {
+  POLLED: 0,
+  MESSAGES: 1,
+  KEYS_VERSION: 2,
+  WANTS_ROOM: 3,
+  HAS_BELL: 4,
+  CONSUMED: 64,
+  RNR_NAKS: 96,
+};
 const Segment = { KEYS_AT: 4096, KEY_BYTES: 40, RING_AT: 4096 + 40 * 2 ** 17, RING_BYTES: 2 ** 20 };
-const Message = { QUEUE_PAIR: 5, QUEUE_PAIR_GONE: 6, WORDS: 10 };
-const Record = { WRAP: 5, RECEIVED_BYTES: 16 };
+const Message = { QUEUE_PAIR: 5, QUEUE_PAIR_GONE: 6, BELL: 7, WORDS: 10 };
+const Record = { WRAP: 6, RECEIVED_BYTES: 16 };
 const RingWord = { POSTED: 32, TAKEN: 64, EXPECTED_PSN: 65, ENTRIES: 96 };
 
 const index = fc.noBias(fc.nat(1000));
@@ -47,7 +55,7 @@ const steps = fc.array(
       arbitrary: step('record', { type: fc.nat(Record.WRAP + 1), high: word, words: fc.tuple(word, word) }),
     },
     step('message', {
-      type: fc.nat(Message.QUEUE_PAIR_GONE + 1),
+      type: fc.nat(Message.BELL + 1),
       at: index,
       change,
       attached: fc.constantFrom('nothing', 'segment', 'socket'),

@@ -22,7 +22,7 @@ function seat(world, { attr, psns, usesSrq, sq_sig_all, faults }) {
     mem: { size: 0 },
     sq_sig_all,
   });
-  const kinds = [world.route.peer ? 'alloc' : 'ordinary', 'ordinary'];
+  const kinds = [world.route.peer ? 'alloc' : world.route.memory, 'ordinary'];
   const keys = [];
   return [new Player(sides.a, a.srq, kinds, keys), new Player(sides.b, b.srq, kinds, keys)];
 }

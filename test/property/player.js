@@ -1,4 +1,4 @@
-import { inc_rkey, MwType, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
+import { Access, inc_rkey, MwType, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
 import { ALL_RIGHTS, REMOTE_RIGHTS, wrongTag } from '../support/region.js';
 import { MAX_LIST } from './program.js';
 import { COUNTER, REGION_BYTES, SWITCH } from './requests.js';
@@ -29,6 +29,11 @@ export class Player {
     const regions = () => kinds.map((kind) => side.host.region({ size: REGION_BYTES, kind }));
     this.own = regions();
     this.lent = regions();
+    // Small SENDs travel in their record only to regions without remote rights, so every other receive has such a key.
+    this.inboxes = this.lent.map((region) => {
+      const { addr, rkey: lkey } = side.pd.reg_mr(region.buffer, Access.LOCAL_WRITE).remote();
+      return { lkey, sge: (offset, length) => ({ addr: addr + offset, length }) };
+    });
     for (const { region, offset } of [COUNTER, SWITCH]) this.lent[region].store(offset, 0n);
   }
 
@@ -37,7 +42,10 @@ export class Player {
   }
 
   postReceives(receives) {
-    const list = receives.map((pieces) => ({ wr_id: this.#receives++, sg_list: entries(this.lent, pieces) }));
+    const list = receives.map((pieces) => ({
+      wr_id: this.#receives++,
+      sg_list: entries(this.#receives % 2 ? this.inboxes : this.lent, pieces),
+    }));
     if (this.#srq) this.#srq.post_srq_recv(list);
     else this.side.qp.post_recv(list);
   }

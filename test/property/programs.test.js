@@ -67,6 +67,7 @@ const BOTH_WAYS = ['loopback_messages', 'port_xmit_packets'];
 
 test.for([
   ['sim', 160, ['duplicate_requests', 'drop_bad_icrc', 'implied_naks', 'rnr_naks_sent', 'timeouts']],
+  ['self, alloc', 10, ['loopback_messages']],
   ['udp', 12, ['port_xmit_packets']],
   ['worker', 10, BOTH_WAYS],
   ['process', 10, BOTH_WAYS],

@@ -10,6 +10,8 @@ export const enum Right {
   LOCAL = 0x80,
   GATHER = VALID | LOCAL,
   SCATTER = GATHER | 1,
+  /** The remote `Access` bits. */
+  REMOTE = 2 | 4 | 8,
 }
 
 export type GrantKind = 'region' | 'fast region' | 'type 1 window' | 'type 2 window';

@@ -110,7 +110,9 @@ export class CompletionQueue {
   private owners: Occupancy[] = [];
   private mask = 0;
   private head = 0;
-  private tail = 0;
+  tail = 0;
+  /** How many completions the poll in progress can take. */
+  wanted = 0;
   /** `capacity`, or -1 after an overrun so that nothing more fits. */
   private room = 0;
   capacity = 0;

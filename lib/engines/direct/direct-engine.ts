@@ -1,39 +1,55 @@
 import { QpType, WcFlags } from '../../base/constants.js';
-import { copies } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
-import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
-import type { Grant } from '../../core/memory/grant.js';
-import { OpClass } from '../../core/rules/operations.js';
+import { copies, CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
+import { scatter } from '../../core/memory/copy.js';
+import { Right, type Grant } from '../../core/memory/grant.js';
+import type { KeyTable } from '../../core/memory/keys.js';
+import type { Range } from '../../core/memory/range.js';
+import type { Memory } from '../../core/memory/memory.js';
 import type { Path } from '../../core/path.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
-import { checkRequest } from '../../core/rules/requester.js';
-import { dropCause, explainDrop } from '../../core/rules/responder.js';
-import { rnrDelayUs } from '../../core/rules/retries.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
+import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
+import { OpClass } from '../../core/rules/operations.js';
+import { checkRequest } from '../../core/rules/requester.js';
+import { checkReceive, dropCause, explainDrop } from '../../core/rules/responder.js';
+import { rnrDelayUs } from '../../core/rules/retries.js';
+import type { HostLink, Visitor } from '../../links/shm/host-link.js';
+import { Message } from '../../links/shm/layout.js';
+import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
+import type { LinkUser } from '../../links/shm/ring-link.js';
+import { Record } from '../../links/shm/ring.js';
+import { reactor } from '../../runtime/reactor.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
 import { checkTransfer, countLoopback, moveBytes, targetOf } from '../loopback/transfer.js';
 import { PacketEngine } from '../packet/packet-engine.js';
-import { reactor } from '../../runtime/reactor.js';
 import { HostExposure } from './exposure.js';
-import type { HostLink, LinkUser } from '../../links/shm/host-link.js';
-import { Message } from '../../links/shm/layout.js';
-import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
-import { Record } from '../../links/shm/ring.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
 const VISIT_BYTES = 1 << 24;
-const VISIT_RECEIVES = 64;
+const VISIT_REQUESTS = 64;
 
 const NO_PKEY = -1;
 const WITH_INV: number = WcFlags.WITH_INV;
+const MOST_CARRIED_BYTES: number = Record.MOST_CARRIED_BYTES;
+
+/**
+ * Whether a checked request may leave its payload for the owner to copy. Memory that a read or a write can reach is
+ * filled directly, since those must find the bytes there even while the owner is stopped.
+ */
+function suitsRecord({ op, local: { bytes } }: SendRequest, target: Range, keys: KeyTable): boolean {
+  if (op.opClass !== OpClass.SEND || bytes === 0 || bytes > MOST_CARRIED_BYTES || bytes > target.length)
+    return false;
+  return ((keys.find(target.key)?.rights ?? 0) & Right.REMOTE) === 0;
+}
 
 /**
  * RC and UC to another thread or process. A request that will succeed on the peer's `alloc` memory is run from
- * here, by the loopback engine's `transfer`. Any other goes as packets, so only the owner ever acts on a fault.
+ * here, with the loopback engine's checks. Any other goes as packets, so only the owner ever acts on a fault.
  * The two ways never overlap: a request goes direct only when all packets before it are done with.
  */
-export class DirectEngine extends PacketEngine implements LinkUser {
+export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
   private readonly reliable: boolean;
   private readonly exposed: HostExposure;
   private readonly rnrTimer = reactor.timer(() => this.run());
@@ -61,25 +77,15 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     this.reliable = qp.type === QpType.RC;
     this.lastPacketEnd = link.position;
     qp.exposure = this.exposed = new HostExposure(qp, link, sharedRing);
-    link.users.set(qp.qpn, this);
+    link.addUser(qp.qpn, this);
   }
 
   override run(): void {
     const { qp, link } = this;
-    const { sq } = qp;
     while (!link.closed) {
       this.turnedDown = false;
-      if (qp.mayProceed && this.packetsAreDone()) {
-        this.completer.halt();
-        this.runDirect();
-        if (!this.turnedDown) return;
-      }
-      const { done } = sq;
-      const { position } = link;
-      super.run();
-      if (link.position !== position) this.lastPacketEnd = link.position;
-      // A local request completes on the spot, and may have a direct one behind it.
-      if (sq.done === done || !qp.mayProceed) return;
+      if (qp.mayProceed && this.packetsAreDone() && this.runDirect()) return;
+      if (!this.runPackets()) return;
     }
   }
 
@@ -93,7 +99,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const { qp, link } = this;
     super.close();
     this.exposed.close();
-    link.users.delete(qp.qpn);
+    link.removeUser(qp.qpn);
     if (!link.closed) link.announcer.send([Message.QUEUE_PAIR_GONE, qp.qpn]);
   }
 
@@ -142,6 +148,20 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (qp.onPeerLost !== undefined) reactor.defer(qp.onPeerLost);
   }
 
+  onReceived(
+    summary: number,
+    bytes: number,
+    immediate: number,
+    payload: Memory | undefined,
+    offset: number,
+  ): void {
+    const { qp } = this;
+    const { ownRq } = qp;
+    if (qp.exposure === undefined || ownRq.held === 0) qp.context.counters.drop_no_qp++;
+    else if (payload === undefined || this.copyOut(payload, offset, bytes))
+      qp.reportReceive(ownRq.claim(), summary, bytes, immediate, 0, 0);
+  }
+
   retryStalled(): boolean {
     if (this.rnrTimer.running) this.run();
     return (this.isStalled = this.rnrTimer.running);
@@ -154,6 +174,107 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const responder = this.findPeer()?.responder;
     const grant = responder?.keys.find(key);
     return grant?.pd === responder?.pd ? grant : undefined;
+  }
+
+  /** Runs requests until one cannot go direct, or the visit has gone on for long enough. */
+  work(peer: PeerQueuePair): Failure | undefined {
+    const { qp } = this;
+    const { sq } = qp;
+    if (!this.isOpen(peer)) return NEEDS_OWNER;
+    let failure: Failure | undefined;
+    let count = 0;
+    for (let budget = VISIT_BYTES; count < VISIT_REQUESTS;) {
+      const request = sq.at(sq.next);
+      const left = request.local.bytes - this.moved;
+      if (left > budget && count !== 0) break;
+      // The last piece of a long write has to hold all of its last 8 bytes (CP-1).
+      const take = left <= budget ? left : budget - 4096;
+      sq.start();
+      failure = this.execute(request, peer, take);
+      if (failure !== undefined || this.moved !== 0) break;
+      count++;
+      budget -= take;
+      countLoopback(qp, request);
+      qp.completeSend();
+      if (!qp.mayProceed) break;
+    }
+    if (count !== 0) {
+      // Before the records are published, so that an owner who has polled them finds rq_psn past them (QP-6).
+      peer.ring.expectedPsn = qp.sendPsn;
+      this.rnrTimer.stop();
+      this.completer.retries.restore();
+    }
+    return failure;
+  }
+
+  /** Carries out the next `take` bytes of a request. If more are left, `moved` says how far it has come. */
+  private execute(request: SendRequest, peer: PeerQueuePair, take: number): Failure | undefined {
+    const { qp, link, moved } = this;
+    const { op } = request;
+    const { bytes } = request.local;
+    const { responder, receives } = peer;
+    if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) return NEEDS_OWNER;
+    if (op.usesReceive && !link.fits(Record.HEADER_BYTES)) return NO_ROOM;
+    let failure = checkRequest(qp, request) ?? checkTransfer(qp, request, responder, receives);
+    if (failure !== undefined) return failure;
+    const target = targetOf(request, receives);
+    const summary = receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0);
+    if (!suitsRecord(request, target, responder.keys) || !link.carry(qp.peerQpn, summary, request, target)) {
+      if (link.wouldOvertake(target, bytes)) return NEEDS_OWNER;
+      failure = moveBytes(qp, request, responder, target, moved, take);
+      this.moved = moved + take < bytes ? moved + take : 0;
+      if (failure !== undefined || this.moved !== 0 || !op.usesReceive) return failure;
+      link.addReceived(qp.peerQpn, summary, bytes, request.immediate);
+    }
+    peer.ring.take();
+    return undefined;
+  }
+
+  /** Puts a message that came in its record into the oldest receive. Its sender has made these checks, but may lie. */
+  private copyOut(payload: Memory, offset: number, bytes: number): boolean {
+    const { qp } = this;
+    const { ownRq } = qp;
+    ownRq.peek();
+    const failure = checkReceive(qp, ownRq.oldest, bytes);
+    if (failure === undefined)
+      return scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, offset, bytes) === CopyFault.NONE;
+    qp.refuse(failure);
+    return false;
+  }
+
+  /** False if the oldest request has to go as packets. */
+  private runDirect(): boolean {
+    const { qp, link } = this;
+    this.completer.halt();
+    link.catchUp();
+    const peer = this.findPeer();
+    let failure: Failure | undefined;
+    copies.usePolicy(qp.context.copyPolicy);
+    do failure = peer === undefined ? NEEDS_OWNER : link.visit(peer, this);
+    while (failure === undefined && qp.mayProceed);
+    qp.noteSent();
+    return failure === undefined || this.handleFailure(failure, peer);
+  }
+
+  private handleFailure(failure: Failure, peer: PeerQueuePair | undefined): boolean {
+    this.moved = 0;
+    if (failure === NO_ROOM) this.link.waitForRoom(this);
+    else if (failure === NO_RECEIVE && this.reliable && peer !== undefined) this.awaitReceive(peer);
+    else if (failure === NO_RECEIVE || failure === NEEDS_OWNER || failure.fault !== undefined) {
+      this.rnrTimer.stop();
+      this.turnedDown = true;
+    } else this.qp.failSend(failure.status, failure.reason);
+    return !this.turnedDown;
+  }
+
+  /** True if a request has completed on the spot, as a local one does, and may have a direct one behind it. */
+  private runPackets(): boolean {
+    const { qp, link } = this;
+    const { done } = qp.sq;
+    const { position } = link;
+    super.run();
+    if (link.position !== position) this.lastPacketEnd = link.position;
+    return qp.sq.done !== done && qp.mayProceed;
   }
 
   private packetsAreDone(): boolean {
@@ -183,114 +304,30 @@ export class DirectEngine extends PacketEngine implements LinkUser {
   private looksDirect({ op, remote }: SendRequest): boolean {
     const peer = this.findPeer();
     if (peer === undefined || !peer.open || op.wcFlags === WITH_INV) return false;
+    const { receives } = peer;
     const { keys } = peer.responder;
-    if (op.usesReceive && peer.receives === undefined) return false;
+    if (op.usesReceive && receives === undefined) return false;
     if (op.opClass !== OpClass.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
     // The look costs cache misses, since the owner is at work on the ring.
-    if ((++this.guesses & 15) !== 0 || !peer.receives?.peek()) return false;
-    return peer.receives.oldest.count > 0 && keys.find(peer.receives.oldest.first.key) !== undefined;
+    if ((++this.guesses & 63) !== 0 || !receives?.peek()) return false;
+    return receives.oldest.count > 0 && keys.find(receives.oldest.first.key) !== undefined;
   }
 
-  private runDirect(): void {
-    const { qp, link } = this;
-    link.catchUp();
-    const { imports } = link;
-    const peer = this.findPeer();
-    let failure: Failure | undefined;
-    copies.usePolicy(qp.context.copyPolicy);
-    if (imports === undefined || peer === undefined) failure = NEEDS_OWNER;
-    else {
-      while (failure === undefined && qp.mayProceed) {
-        failure = NEEDS_OWNER;
-        link.visit(imports, qp.peerQpn, () => {
-          failure = this.visit(peer);
-          this.endVisit();
-        });
-      }
-    }
-    qp.noteSent();
-    if (failure === undefined) return;
-    this.moved = 0;
-    if (failure === NO_ROOM) link.waitForRoom(this);
-    else if (failure === NO_RECEIVE && this.reliable && peer !== undefined) this.awaitReceive(peer);
-    else if (failure === NO_RECEIVE || failure === NEEDS_OWNER || failure.fault !== undefined) {
-      this.rnrTimer.stop();
-      this.turnedDown = true;
-    } else qp.failSend(failure.status, failure.reason);
-  }
-
-  /** Runs requests until one cannot go direct, or the visit has gone on for long enough. */
-  private visit(peer: PeerQueuePair): Failure | undefined {
-    const { qp } = this;
-    const { sq } = qp;
-    const { responder, ring, receives } = peer;
-    if (!this.isOpen(peer)) return NEEDS_OWNER;
-    const hasRoom = this.link.fits(VISIT_RECEIVES * Record.RECEIVED_BYTES);
-    const { done } = sq;
-    let budget = VISIT_BYTES;
-    let failure: Failure | undefined;
-    while (qp.mayProceed && ((sq.done - done) | 0) < VISIT_RECEIVES) {
-      const request = sq.at(sq.next);
-      const { op } = request;
-      const { bytes } = request.local;
-      const left = bytes - this.moved;
-      if (left > budget && budget !== VISIT_BYTES) break;
-      // The last piece of a long write has to hold all of its last 8 bytes (CP-1).
-      const take = left <= budget ? left : budget - 4096;
-      sq.start();
-      if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) failure = NEEDS_OWNER;
-      else if (op.usesReceive && !hasRoom) failure = NO_ROOM;
-      else
-        failure =
-          checkRequest(qp, request) ??
-          checkTransfer(qp, request, responder, receives) ??
-          moveBytes(qp, request, responder, targetOf(request, receives), this.moved, take);
-      if (failure !== undefined) break;
-      if (take < left) {
-        this.moved += take;
-        break;
-      }
-      if (op.usesReceive) {
-        ring.take();
-        this.link.addReceived(
-          qp.peerQpn,
-          receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0),
-          bytes,
-          request.immediate,
-        );
-      }
-      this.moved = 0;
-      budget -= take;
-      countLoopback(qp, request);
-      qp.completeSend();
-    }
-    if (sq.done !== done) {
-      ring.expectedPsn = qp.sendPsn;
-      this.rnrTimer.stop();
-      this.completer.retries.restore();
-    }
-    return failure;
-  }
-
+  /** The checks of the two queue pairs' states are made again only when one of those has changed. */
   private isOpen(peer: PeerQueuePair): boolean {
     const { qp } = this;
-    if (this.openUnder !== qp.pkey || this.openAt !== peer.shownRevision) this.judge(peer);
+    if (this.openUnder !== qp.pkey || this.openAt !== peer.shownRevision) this.checkStates(peer);
     return (
       this.openUnder !== NO_PKEY && (peer.ring.expectedPsn === (qp.sendPsn & 0xffffff) || !this.reliable)
     );
   }
 
-  private judge(peer: PeerQueuePair): void {
+  private checkStates(peer: PeerQueuePair): void {
     this.openAt = peer.refresh();
     this.openUnder = peer.open && this.dropCause(peer) === undefined ? this.qp.pkey : NO_PKEY;
   }
 
-  /** The data lands first, then the records that tell of it, and only then may the peer revoke. */
-  private endVisit(): void {
-    this.link.send();
-  }
-
-  /** RT-3. Only a try after the full delay costs a retry. */
+  /** Waits as after an RNR NAK (RT-3). Only a try after the full delay costs a retry. */
   private awaitReceive(peer: PeerQueuePair): void {
     if (this.rnrTimer.running) return;
     this.link.noteRnrNak();

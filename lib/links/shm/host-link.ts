@@ -12,17 +12,18 @@ import type { Deliver } from '../format/arrival.js';
 import { Imports } from './imports.js';
 import { kindOf, LAYOUT_VERSION, Message, LinkWord } from './layout.js';
 import { Announcer } from './announcer.js';
-import { RingLink } from './ring-link.js';
+import { RingLink, type LinkUser } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
 import { PeerVisit } from './visit.js';
+import type { PeerQueuePair } from './peer-queue-pair.js';
+import { copies } from '../../core/memory/copy-queue.js';
+import { NEEDS_OWNER, type Failure } from '../../core/rules/failure.js';
+import type { Demand } from '../../core/runtime.js';
+import type { Member, PeerLink } from '../../runtime/peer-set.js';
 
-/** A queue pair that is connected over a link. */
-export interface LinkUser {
-  /** The peer's queue pair has become ready. */
-  onPeerReady(): void;
-  onLinkLost(reason: string): void;
-  /** Looks for a receive again. False once it no longer waits for one. */
-  retryStalled(): boolean;
+/** Works on a peer's memory. */
+export interface Visitor {
+  work(peer: PeerQueuePair): Failure | undefined;
 }
 
 export interface LinkOwner {
@@ -37,14 +38,13 @@ export function decodeMessage(bytes: Uint8Array): Int32Array | undefined {
 }
 
 /** All between two devices on one host: the sockets, what each has shared, and who is working on whose memory. */
-export class HostLink extends RingLink implements DirectPeer {
-  /** By their own queue pair number. */
-  readonly users = new Map<number, LinkUser>();
+export class HostLink extends RingLink implements DirectPeer, PeerLink {
   readonly announcer: Announcer;
   /** Two, if both sides dialled at once. Each sends on its first. */
   private readonly channels = new Set<Channel>();
   private readonly keys = new SharedKeys(this.buffer);
   private readonly stalled: LinkUser[] = [];
+  private readonly member: Member;
   private nextStalled = 0;
   private messagesSeen = 0;
   private keysVersion = 1;
@@ -61,6 +61,12 @@ export class HostLink extends RingLink implements DirectPeer {
     private readonly owner: LinkOwner,
   ) {
     super(context, deliver, peerGid);
+    try {
+      this.member = reactor.peers.add(this);
+    } catch (error) {
+      this.freeSegment();
+      throw error;
+    }
     const { word0, word1, word2, word3 } = context.hostGid;
     const hello = [
       LAYOUT_VERSION,
@@ -74,8 +80,8 @@ export class HostLink extends RingLink implements DirectPeer {
     this.words[LinkWord.KEYS_VERSION] = this.keysVersion;
     this.announcer = new Announcer(channel, this.words);
     this.announcer.send([Message.HELLO, ...hello], this.memory.segment);
+    this.announcer.send([Message.BELL, this.member.index], reactor.peers.bellSegment);
     this.listenTo(channel);
-    reactor.addMemorySource(this);
   }
 
   listenTo(channel: Channel): void {
@@ -85,11 +91,28 @@ export class HostLink extends RingLink implements DirectPeer {
     channel.readBy('host');
   }
 
-  progress(): void {
-    const { imports } = this;
+  get needsLooks(): boolean {
+    return (
+      this.stalled.length > 0 ||
+      this.imports === undefined ||
+      loadAcquire(this.imports.words, LinkWord.HAS_BELL) === 0
+    );
+  }
+
+  progress(demand: Demand | undefined): boolean {
+    const hasNews = this.imports !== undefined && this.imports.ring.peek() !== 0;
+    if (hasNews && this.imports !== undefined) this.drain(this.imports, demand);
+    if (this.imports === undefined || this.waiting.size > 0 || this.stalled.length > 0) this.serveOthers();
+    return hasNews;
+  }
+
+  showPolled(polled: boolean): void {
+    storeRelease(this.words, LinkWord.POLLED, polled ? 1 : 0);
+  }
+
+  private serveOthers(): void {
     if (this.closed) return;
-    if (imports === undefined) this.catchUp();
-    else if (imports.ring.peek() !== 0) this.drain(imports);
+    if (this.imports === undefined) this.merge();
     if (this.waiting.size > 0) this.serveWaiting();
     if (this.stalled.length > 0) this.retryOneStalled();
   }
@@ -110,6 +133,7 @@ export class HostLink extends RingLink implements DirectPeer {
   /** Has the user look for a receive whenever this thread polls (LB-1). */
   addStalled(user: LinkUser): void {
     this.stalled.push(user);
+    reactor.peers.keepLooking(this.member);
   }
 
   /** We found no receive. The peer counts that as a NAK that it sent, as on the other routes (CT-1). */
@@ -124,21 +148,27 @@ export class HostLink extends RingLink implements DirectPeer {
     this.rnrNaksSeen = noted;
   }
 
-  /**
-   * Runs `work` on the peer's queue pair `qpn`. Meanwhile what the peer shows stays valid: it waits for us before it
-   * revokes anything. `work` is not run once the peer has given the link up.
-   */
-  visit<Result>(imports: Imports, qpn: number, work: () => Result): Result | undefined {
+  /** While the visitor works, what the peer shows stays valid: it waits for us before it revokes anything. */
+  visit(peer: PeerQueuePair, visitor: Visitor): Failure | undefined {
+    const { imports } = this;
+    if (imports === undefined) return NEEDS_OWNER;
     const { words } = imports;
     const mark = (this.visitMark = (this.visitMark + 2) & 0x3fffffff);
-    words[LinkWord.VISITED_QPN] = qpn;
+    let failure: Failure | undefined;
+    let hasNews: boolean;
+    words[LinkWord.VISITED_QPN] = peer.responder.qpn;
     try {
       storeRelease(words, LinkWord.VISIT, mark + 1);
       if (this.fences) fence();
-      return imports.refreshKeys() ? work() : undefined;
+      failure = imports.refreshKeys() ? visitor.work(peer) : NEEDS_OWNER;
+      // The data lands first, then the records that tell of it, and only then may the peer revoke.
+      copies.flush();
+      hasNews = this.writer.publish();
     } finally {
       storeRelease(words, LinkWord.VISIT, mark);
     }
+    if (hasNews) this.wakePeer();
+    return failure;
   }
 
   currentVisit(): Visit | undefined {
@@ -163,7 +193,7 @@ export class HostLink extends RingLink implements DirectPeer {
   /** Completes the receives that the peer has filled, and runs its packets. */
   merge(): void {
     if (!this.closed && this.imports === undefined) this.catchUp();
-    if (!this.closed && this.imports !== undefined) this.drain(this.imports);
+    if (!this.closed && this.imports !== undefined) this.drain(this.imports, undefined);
   }
 
   offer(grant: Grant): void {
@@ -184,10 +214,11 @@ export class HostLink extends RingLink implements DirectPeer {
     if (message !== undefined && kind === Message.HELLO && imports === undefined) this.onHello(message, fd);
     else if (message !== undefined && kind === Message.SEGMENT && imports !== undefined)
       imports.addSegment(message[1], fd);
-    else closeAttached(fd);
+    else if (message !== undefined && kind === Message.BELL && imports !== undefined) {
+      imports.addBell(message[1], fd);
+      storeRelease(this.words, LinkWord.HAS_BELL, imports.bell === undefined ? 0 : 1);
+    } else closeAttached(fd);
 
-    // Any message counts as a wake-up, since it may have left no room in the socket for one.
-    if (!this.closed) reactor.markAwake(this);
     if (message === undefined) this.lose('the peer sent nonsense');
     else if (kind === Message.SEGMENT_GONE) imports?.removeSegment(message[1]);
     else if (kind === Message.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
@@ -200,13 +231,22 @@ export class HostLink extends RingLink implements DirectPeer {
   close(): void {
     if (this.closed) return;
     this.closed = true;
+    storeRelease(this.words, LinkWord.KEYS_VERSION, 0);
     this.countRnrNaks();
-    reactor.removeSource(this);
+    reactor.peers.remove(this.member);
     this.owner.forget(this);
     this.announcer.close();
     for (const channel of this.channels) channel.close();
     this.imports?.close();
     this.imports = undefined;
+    this.freeSegment();
+  }
+
+  protected watch(): void {
+    reactor.peers.watch(this.member);
+  }
+
+  private freeSegment(): void {
     this.memory.release();
     native.discard(this.buffer);
   }

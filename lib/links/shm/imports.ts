@@ -10,10 +10,11 @@ import { Segment, LinkWord } from './layout.js';
 import { PeerQueuePair } from './peer-queue-pair.js';
 import { RingReader } from './ring.js';
 import { SharedKeys } from './shared-keys.js';
+import { BELL_BYTES, MAX_LINKS } from '../../runtime/bell.js';
 
 /** A mapping of ours cannot be detached. */
 const ALWAYS_THERE = new Uint8Array(1);
-const MOST_VIEWED_BYTES = 2 ** 26;
+const MOST_VIEWED_BYTES = 2 ** 27;
 
 function importMemory(fd: number): Memory | undefined {
   const mapped = fd < 0 ? fd : native.importSegment(fd);
@@ -40,6 +41,10 @@ export class Imports {
   readonly words: Int32Array;
   readonly ring: RingReader;
   readonly keys: KeyTable;
+  /** The bell of the peer's thread, once it is mapped, and our bit in it. */
+  bell: Int32Array | undefined = undefined;
+  bellBit = 0;
+  private bellMemory: Memory | undefined = undefined;
   private readonly segments = new Map<number, Memory>();
   private readonly queuePairs = new Map<number, PeerQueuePair>();
   private keysVersion = 0;
@@ -72,6 +77,15 @@ export class Imports {
       this.keys.forgetLoaded();
     }
     return version !== 0;
+  }
+
+  /** Without a bell, the peer is woken by its socket for all news. */
+  addBell(bit: number, fd: number): void {
+    this.bellMemory?.release();
+    this.bellMemory = importMemory(fd);
+    const buffer = bit >>> 0 < MAX_LINKS ? viewOf(this.bellMemory, 0, BELL_BYTES) : undefined;
+    this.bell = buffer && new Int32Array(buffer);
+    this.bellBit = bit;
   }
 
   addSegment(id: number, fd: number): void {
@@ -112,6 +126,7 @@ export class Imports {
   close(): void {
     for (const qpn of this.queuePairs.keys()) this.removeQueuePair(qpn);
     for (const id of this.segments.keys()) this.removeSegment(id);
+    this.bellMemory?.release();
     this.memory.release();
   }
 }

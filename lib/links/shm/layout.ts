@@ -11,22 +11,24 @@ export const LAYOUT_VERSION = 2;
  * the marks of a visit are written by the peer. Words that change at different times have a pair of cache lines each.
  */
 export const enum LinkWord {
-  /** Raised when the owner goes to sleep; its peer then wakes it once. */
-  SLEEPS = 0,
+  /** 1 while the owner looks at the peer's ring by itself. Otherwise the peer rings its bell. */
+  POLLED = 0,
   /** Messages sent on the socket. */
   MESSAGES = 1,
   /** Raised when a key is withdrawn. 0 once the owner has given the link up, and with it every key. */
   KEYS_VERSION = 2,
   /** The owner has packets that did not fit, and wants to be woken when the ring drains. */
   WANTS_ROOM = 3,
-  /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
-  RNR_NAKS = 4,
+  /** The owner has mapped the peer's bell. */
+  HAS_BELL = 4,
   /** Odd while the peer works on the owner's memory. It lies here, since the owner may fail to map the peer's. */
   VISIT = 32,
   /** The owner's queue pair that the visit is for. */
   VISITED_QPN = 33,
   /** How far the owner has read the peer's ring. */
   CONSUMED = 64,
+  /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
+  RNR_NAKS = 96,
 }
 
 export const enum Segment {
@@ -50,6 +52,8 @@ export const enum Message {
   QUEUE_PAIR,
   /** number */
   QUEUE_PAIR_GONE,
+  /** the link's bit; with the segment of the thread's bell */
+  BELL,
   WORDS = 10,
 }
 

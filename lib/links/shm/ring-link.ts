@@ -10,22 +10,50 @@ import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
 import { fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
-import { reactor, type MemorySource } from '../../runtime/reactor.js';
+import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, LinkWord } from './layout.js';
 import { Record, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
+import { UnreadMessages } from './unread-messages.js';
+import { gather } from '../../core/memory/copy.js';
+import type { Range } from '../../core/memory/range.js';
+import type { SendRequest } from '../../core/queues/send-queue.js';
+import type { Demand } from '../../core/runtime.js';
+import { ringBell } from '../../runtime/bell.js';
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
 /** Longer than a healthy peer waits for a core or for its collector. */
 const CLOGGED_US = 50_000;
+const MOST_CARRIED_BYTES: number = Record.MOST_CARRIED_BYTES;
 const PACKET_AT = 8;
 const GROUP_PACKET_AT = PACKET_AT + 16;
 /** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
 const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
 
+function isMet(demand: Demand | undefined, enough: number): boolean {
+  return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
+}
+
+/** A queue pair that is connected over a link. */
+export interface LinkUser {
+  /** The peer has taken a receive, and has either filled it or put its message at `offset` of `payload`. */
+  onReceived(
+    summary: number,
+    bytes: number,
+    immediate: number,
+    payload: Memory | undefined,
+    offset: number,
+  ): void;
+  /** The peer's queue pair has become ready. */
+  onPeerReady(): void;
+  onLinkLost(reason: string): void;
+  /** Looks for a receive again. False once it no longer waits for one. */
+  retryStalled(): boolean;
+}
+
 /** Packets, and records of receives filled directly, between two devices through a ring in each direction. */
-export abstract class RingLink extends BatchingLink implements MemorySource {
+export abstract class RingLink extends BatchingLink {
   readonly route = 'host';
   readonly lossless = true;
   readonly mtuBytes = MAX_MTU_BYTES;
@@ -37,13 +65,17 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   );
   readonly memory = Memory.own(this.buffer);
   protected readonly words = new Int32Array(this.buffer);
-  private readonly writer = new RingWriter(this.words);
+  protected readonly writer = new RingWriter(this.words);
   /** Undefined until the peer's greeting has been read. */
   imports: Imports | undefined = undefined;
   private arrival: Arrival | undefined = undefined;
   /** One of the two lacks membarrier. */
   protected fences = true;
-  private sleepsAnswered = 0;
+  /** By their own queue pair number. */
+  protected readonly users = new Map<number, LinkUser>();
+  private lastQpn = 0;
+  private lastUser: LinkUser | undefined = undefined;
+  private unread: UnreadMessages | undefined = undefined;
   private readonly group = new Gid();
   /** The ring position at which those who wait for room last tried. */
   private triedAt = 0;
@@ -60,9 +92,20 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     this.view = new DataView(this.buffer);
   }
 
-  abstract progress(): void;
   protected abstract sendWake(): void;
+  /** Has the ring looked at once more, behind a barrier, before this thread stops polling it. */
+  protected abstract watch(): void;
   protected abstract lose(reason: string): void;
+
+  addUser(qpn: number, user: LinkUser): void {
+    this.users.set(qpn, user);
+    this.lastUser = undefined;
+  }
+
+  removeUser(qpn: number): void {
+    this.users.delete(qpn);
+    this.lastUser = undefined;
+  }
 
   get position(): number {
     return this.writer.position;
@@ -90,7 +133,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   hasRoom(bytes: number): boolean {
     if (this.writer.unpublishedBytes >= STRIDE_BYTES) this.sendBatch();
-    return this.fits(recordBytes(GROUP_PACKET_AT + bytes));
+    return this.fits(recordBytes(GROUP_PACKET_AT + 4 + bytes));
   }
 
   fits(bytes: number): boolean {
@@ -111,14 +154,15 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     return this.writer.fits(bytes);
   }
 
-  add(path: Path, bytes: number): number {
+  add(path: Path, bytes: number, _resend: boolean, headerBytes: number): number {
     const toGroup = path.destination.isMulticast;
-    const packetAt = toGroup ? GROUP_PACKET_AT : PACKET_AT;
+    const shift = headerBytes & 4;
+    const packetAt = (toGroup ? GROUP_PACKET_AT : PACKET_AT) + shift;
     const at = this.writer.add(
       (bytes << 8) | (toGroup ? Record.GROUP_PACKET : Record.PACKET),
       recordBytes(packetAt + bytes),
     );
-    this.words[at + 1] = path.trafficClass | (path.hopLimit << 8);
+    this.words[at + 1] = path.trafficClass | (path.hopLimit << 8) | (shift === 0 ? 0 : Record.SHIFTED);
     if (toGroup) path.destination.write(this.words, at + 2);
     return (at << 2) + packetAt;
   }
@@ -133,20 +177,44 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
 
   /** Tells of a receive that we have filled. The room has been checked. */
   addReceived(qpn: number, summary: number, bytes: number, immediate: number): void {
-    this.writer.addReceived(summary, qpn, bytes, immediate);
+    this.writer.addCompletion(summary | Record.RECEIVED, Record.HEADER_BYTES, qpn, bytes, immediate);
   }
 
-  sleep(): void {
-    storeRelease(this.words, LinkWord.SLEEPS, this.words[LinkWord.SLEEPS] + 1);
+  /**
+   * Puts a checked SEND into its record, so that one cache line brings both the news and the bytes. False if the peer
+   * is so far behind that its receive had better be filled directly.
+   */
+  carry(qpn: number, summary: number, { local, immediate }: SendRequest, target: Range): boolean {
+    const { bytes, first } = local;
+    const unread = (this.unread ??= new UnreadMessages(this));
+    // A record cannot be taken back, so its copy must not fail.
+    if (first.memory.fallible || !this.fits(RING_BYTES >> 2) || !unread.hasRoom()) return false;
+    const size = recordBytes(Record.HEADER_BYTES + bytes);
+    gather(
+      this.memory,
+      this.writer.addCompletion(summary | Record.MESSAGE, size, qpn, bytes, immediate),
+      first,
+      0,
+      bytes,
+    );
+    unread.add(target, bytes, this.writer.position);
+    return true;
   }
 
-  /** One system call for each time that the peer goes to sleep, and none while it polls. */
-  wakePeer(): void {
+  /** Whether a carried message has yet to land in the first `bytes` of a checked list. */
+  wouldOvertake(target: Range, bytes: number): boolean {
+    return this.unread !== undefined && this.unread.overlap(target, bytes);
+  }
+
+  /** Costs nothing while the peer polls this link, and one system call for each time that it has gone to sleep. */
+  protected wakePeer(): void {
     if (this.fences) fence();
-    const sleeps = this.imports === undefined ? -1 : loadAcquire(this.imports.words, LinkWord.SLEEPS);
-    if (sleeps === this.sleepsAnswered && sleeps !== -1) return;
-    this.sleepsAnswered = sleeps;
-    this.sendWake();
+    const { imports } = this;
+    if (imports === undefined || loadAcquire(imports.words, LinkWord.POLLED) === 0) this.ringPeer(imports);
+  }
+
+  private ringPeer(imports: Imports | undefined): void {
+    if (imports?.bell === undefined || ringBell(imports.bell, imports.bellBit)) this.sendWake();
   }
 
   protected attach(imports: Imports): void {
@@ -164,7 +232,7 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     this.triedAt = this.writer.consumed;
     if (this.words[LinkWord.WANTS_ROOM] !== 0) return;
     storeRelease(this.words, LinkWord.WANTS_ROOM, 1);
-    reactor.markAwake(this); // going to sleep looks once more, behind a barrier
+    this.watch();
   }
 
   protected serveWaiting(): void {
@@ -173,13 +241,15 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     if (this.waiting.size === 0) storeRelease(this.words, LinkWord.WANTS_ROOM, 0);
   }
 
-  /** Reads all that was there when it began. A peer that keeps writing cannot hold it for longer. */
-  protected drain({ ring, words: peerWords }: Imports): void {
+  /** Reads all that was there when it began, or enough for `demand`. A peer that keeps writing cannot hold it for longer. */
+  protected drain(imports: Imports, demand: Demand | undefined): void {
+    const { ring } = imports;
     const start = ring.position;
+    const enough = demand === undefined ? 0 : (demand.tail + demand.wanted) | 0;
     while (!this.receiving && ((ring.position - start) | 0) < RING_BYTES && ring.peek() !== 0) {
       reactor.noteArrival();
       this.beginReceiving();
-      const sound = this.readStride(ring);
+      const sound = this.readStride(imports, demand, enough);
       this.endReceiving();
       storeRelease(this.words, LinkWord.CONSUMED, ring.position);
       if (!sound) {
@@ -187,7 +257,8 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
         return;
       }
       if (this.fences) fence();
-      if (loadAcquire(peerWords, LinkWord.WANTS_ROOM) !== 0) this.wakePeer();
+      if (loadAcquire(imports.words, LinkWord.WANTS_ROOM) !== 0) this.wakePeer();
+      if (isMet(demand, enough)) return;
     }
   }
 
@@ -196,29 +267,45 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     return this.writer.consumed;
   }
 
-  private readStride(ring: RingReader): boolean {
-    const { words } = ring;
-    for (let read = 0, first = ring.peek(); first !== 0 && read < STRIDE_BYTES; first = ring.peek()) {
-      const { at } = ring;
+  /** False if the ring holds nonsense. */
+  private readStride(imports: Imports, demand: Demand | undefined, enough: number): boolean {
+    const { ring } = imports;
+    for (let read = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
       // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
       const kind: Record = first & Record.KIND;
-      let bytes: number = Record.RECEIVED_BYTES;
-      if (kind === Record.RECEIVED)
-        this.onReceived(first & SUMMARY_BITS, words[at + 1], words[at + 2], words[at + 3]);
-      else if (kind === Record.REASON) bytes = this.readReason(ring, first >>> 8);
-      else bytes = kind === Record.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
-      if (bytes === 0) return false;
-      ring.skip(bytes);
-      read += bytes;
+      let size: number;
+      if (kind === Record.MESSAGE || kind === Record.RECEIVED)
+        size = this.readCompletion(imports, kind, first);
+      else if (kind === Record.REASON) size = this.readReason(ring, first >>> 8);
+      else size = kind === Record.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
+      if (size === 0) return false;
+      ring.skip(size);
+      if ((read += size) >= STRIDE_BYTES || isMet(demand, enough)) break;
     }
     return true;
   }
 
-  private onReceived(summary: number, qpn: number, bytes: number, last: number): void {
-    const qp = this.context.queuePairs.get(qpn);
-    if (qp?.exposure === undefined || qp.path?.link !== this || qp.ownRq.held === 0)
-      this.context.counters.drop_no_qp++;
-    else qp.reportReceive(qp.ownRq.claim(), summary, bytes, last, 0, 0);
+  /** Returns the size of the record, or 0 if it is none. */
+  private readCompletion({ ring, memory }: Imports, kind: Record, first: number): number {
+    const { at, words } = ring;
+    const qpn = words[at + 1];
+    const bytes = words[at + 2];
+    const carries = kind === Record.MESSAGE;
+    const size = recordBytes(Record.HEADER_BYTES + (carries ? bytes : 0));
+    if (carries && (bytes < 0 || bytes > MOST_CARRIED_BYTES || size > ring.bytesToEnd)) return 0;
+    if (qpn !== this.lastQpn || this.lastUser === undefined)
+      this.lastUser = this.users.get((this.lastQpn = qpn));
+    const payloadAt = (at << 2) + Record.HEADER_BYTES;
+    if (this.lastUser === undefined) this.context.counters.drop_no_qp++;
+    else
+      this.lastUser.onReceived(
+        first & SUMMARY_BITS,
+        bytes,
+        words[at + 3],
+        carries ? memory : undefined,
+        payloadAt,
+      );
+    return size;
   }
 
   /** Returns the size of the record, or 0 if it is none. */
@@ -235,7 +322,9 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
   private readPacket(ring: RingReader, kind: Record, bytes: number): number {
     const { arrival, context } = this;
     const { at, words } = ring;
-    const packetAt = kind === Record.PACKET ? PACKET_AT : GROUP_PACKET_AT;
+    const details = words[at + 1];
+    const packetAt =
+      (kind === Record.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & Record.SHIFTED ? 4 : 0);
     const size = recordBytes(packetAt + bytes);
     if (
       arrival === undefined ||
@@ -246,8 +335,8 @@ export abstract class RingLink extends BatchingLink implements MemorySource {
     const { envelope } = arrival;
     if (kind === Record.GROUP_PACKET) this.group.read(words, at + 2);
     envelope.destination = kind === Record.PACKET ? context.hostGid : this.group;
-    envelope.trafficClass = words[at + 1] & 0xff;
-    envelope.hopLimit = (words[at + 1] >> 8) & 0xff;
+    envelope.trafficClass = details & 0xff;
+    envelope.hopLimit = (details >> 8) & 0xff;
     this.deliver(arrival, (at << 2) + packetAt, bytes);
     return size;
   }

@@ -7,21 +7,24 @@ import { Segment } from './layout.js';
 
 /** The low byte of a record's first word. */
 export const enum Record {
-  /** | bytes << 8; traffic class | hop limit << 8; the packet */
+  /** | bytes << 8; traffic class | hop limit << 8 | `SHIFTED`; the packet */
   PACKET = 1,
   /** The same, with the group's GID before the packet. */
   GROUP_PACKET,
-  /**
-   * | the completion's summary; QP number; bytes; immediate data, or without that how many receives alike the
-   * record stands for. The sender has filled them itself.
-   */
+  /** | the completion's summary; QP number; bytes; immediate data. The sender has filled the receive itself. */
   RECEIVED,
+  /** The same, and then the payload, which the owner copies into the receive. */
+  MESSAGE,
   /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
   REASON,
   /** Go on at the start. */
   WRAP,
   KIND = 0xff,
-  RECEIVED_BYTES = 16,
+  /** The packet starts 4 bytes later, so that its payload is aligned. */
+  SHIFTED = 1 << 16,
+  /** Of `RECEIVED` and `MESSAGE`. */
+  HEADER_BYTES = 16,
+  MOST_CARRIED_BYTES = 256,
 }
 
 export const RING_BYTES: number = Segment.RING_BYTES;
@@ -58,7 +61,11 @@ export class RingWriter {
   /** Returns the index of the record's first word. */
   add(firstWord: number, bytes: number): number {
     const toEnd = Segment.RING_BYTES - (this.position & MASK);
-    if (bytes > toEnd) this.add(Record.WRAP, toEnd);
+    if (bytes > toEnd) this.append(Record.WRAP, toEnd);
+    return this.append(firstWord, bytes);
+  }
+
+  private append(firstWord: number, bytes: number): number {
     const at = wordAt(this.position);
     if (this.position === this.published) this.firstWord = firstWord;
     else this.words[at] = firstWord;
@@ -66,12 +73,14 @@ export class RingWriter {
     return at;
   }
 
-  addReceived(summary: number, qpn: number, bytes: number, last: number): void {
+  /** Adds a `RECEIVED` or a `MESSAGE` record. Returns the offset of its payload. */
+  addCompletion(firstWord: number, size: number, qpn: number, bytes: number, immediate: number): number {
     const { words } = this;
-    const at = this.add(summary | Record.RECEIVED, Record.RECEIVED_BYTES);
-    words[at + 3] = last | 0;
+    const at = this.add(firstWord, size);
+    words[at + 3] = immediate | 0;
     words[at + 2] = bytes | 0;
     words[at + 1] = qpn | 0;
+    return (at << 2) + Record.HEADER_BYTES;
   }
 
   /** False if there was nothing to publish. */

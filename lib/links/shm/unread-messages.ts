@@ -1,0 +1,82 @@
+import type { Range } from '../../core/memory/range.js';
+
+const CAPACITY = 1024;
+
+/** Tells how far the peer has read a ring. */
+export interface ReadPosition {
+  hasConsumed(position: number): boolean;
+}
+
+/**
+ * Where the messages will go that wait in the ring for their owner to copy them. A later request that touched those
+ * bytes directly would overtake them (LB-7).
+ */
+export class UnreadMessages {
+  /** For each message: where its record ends, the slot of its target's memory, and its length. */
+  private readonly words = new Int32Array(4 * CAPACITY);
+  private readonly offsets = new Float64Array(CAPACITY);
+  private oldest = 0;
+  private next = 0;
+  /** These enclose all their offsets, in whichever memory. */
+  private low = Infinity;
+  private high = -Infinity;
+
+  constructor(private readonly ring: ReadPosition) {}
+
+  hasRoom(): boolean {
+    if (((this.next - this.oldest) | 0) < CAPACITY) return true;
+    this.forgetRead();
+    return ((this.next - this.oldest) | 0) < CAPACITY;
+  }
+
+  add(target: Range, bytes: number, recordEnd: number): void {
+    const { words } = this;
+    const { offset } = target;
+    const index = this.next & (CAPACITY - 1);
+    words[(index << 2) + 2] = bytes | 0;
+    words[(index << 2) + 1] = target.memory.slot;
+    words[index << 2] = recordEnd | 0;
+    this.offsets[index] = offset;
+    this.next = (this.next + 1) | 0;
+    if (offset < this.low) this.low = offset;
+    if (offset + bytes > this.high) this.high = offset + bytes;
+  }
+
+  /** Whether any will land in the first `bytes` of a checked list. */
+  overlap(first: Range, bytes: number): boolean {
+    for (let range = first, left = bytes; left > 0; range = range.extend()) {
+      const length = Math.min(left, range.length);
+      if (range.offset < this.high && range.offset + length > this.low && this.overlapExactly(range, length))
+        return true;
+      if ((left -= length) === 0) break;
+    }
+    return false;
+  }
+
+  private overlapExactly({ memory, offset }: Range, length: number): boolean {
+    const { words, offsets } = this;
+    this.forgetRead();
+    for (let count = this.oldest; count !== this.next; count = (count + 1) | 0) {
+      const index = count & (CAPACITY - 1);
+      const start = offsets[index];
+      if (
+        start < offset + length &&
+        offset < start + words[(index << 2) + 2] &&
+        words[(index << 2) + 1] === memory.slot
+      )
+        return true;
+    }
+    return false;
+  }
+
+  private forgetRead(): void {
+    while (
+      this.oldest !== this.next &&
+      this.ring.hasConsumed(this.words[(this.oldest & (CAPACITY - 1)) << 2])
+    )
+      this.oldest = (this.oldest + 1) | 0;
+    if (this.oldest !== this.next) return;
+    this.low = Infinity;
+    this.high = -Infinity;
+  }
+}

@@ -1,0 +1,163 @@
+import { barrier } from '../base/barrier.js';
+import { orThrow, VerbsError } from '../base/errors.js';
+import { native } from '../base/native.js';
+import { pin } from '../core/memory/memory.js';
+import type { Demand } from '../core/runtime.js';
+import { Bell, BELL_BYTES, MAX_LINKS } from './bell.js';
+
+/** More busy peers than this cost a poll more than they save by not ringing. */
+const MOST_POLLED = 16;
+
+/** A link through shared memory. */
+export interface PeerLink {
+  /** It waits for something that rings no bell, such as the peer's greeting. */
+  readonly needsLooks: boolean;
+  /** Takes in what has come, or at least enough for `demand`. False if there was nothing to do. */
+  progress(demand: Demand | undefined): boolean;
+  /** Tells the peer whether we look at its ring by ourselves. */
+  showPolled(polled: boolean): void;
+}
+
+/** A link's place in the set. */
+export class Member {
+  isPolled = false;
+  wasActive = false;
+
+  constructor(
+    readonly link: PeerLink,
+    /** Its bit in the bell. */
+    readonly index: number,
+  ) {}
+}
+
+/**
+ * The links of one thread. Those that are busy are polled, which costs their peers nothing. The others ring the bell,
+ * which costs this thread nothing until they do.
+ */
+export class PeerSet {
+  size = 0;
+  /** The shared segment of the bell, while there are links. */
+  bellSegment = 0;
+  /** Whether peers wake this thread by their sockets. */
+  isAsleep = true;
+  private bell: Bell | undefined = undefined;
+  private members: (Member | undefined)[] = [];
+  private freeIndexes: number[] = [];
+  // These lists are replaced, not changed, since a link may come or go while they are being walked.
+  private polled: Member[] = [];
+  private unheard: Member[] = [];
+
+  /** `onAwake` has to see to it that `sleep` is called before the event loop waits. */
+  constructor(private readonly onAwake: () => void) {}
+
+  add(link: PeerLink): Member {
+    if (this.size === MAX_LINKS)
+      throw new VerbsError('ENOMEM', `this thread has ${MAX_LINKS} peers on this host`);
+    const bell = this.bell ?? this.makeBell();
+    const member = new Member(link, this.freeIndexes.pop() ?? this.members.length);
+    bell.clear(member.index);
+    this.members[member.index] = member;
+    this.keepLooking(member);
+    this.size++;
+    return member;
+  }
+
+  remove(member: Member): void {
+    this.members[member.index] = undefined;
+    this.freeIndexes.push(member.index);
+    this.polled = this.polled.filter((other) => other !== member);
+    this.unheard = this.unheard.filter((other) => other !== member);
+    if (--this.size > 0 || this.bell === undefined) return;
+    native.discard(this.bell.buffer);
+    this.bell = undefined;
+    this.members = [];
+    this.freeIndexes = [];
+  }
+
+  /** For a thread that is at work: a link that has rung is polled from now on. */
+  poll(demand: Demand | undefined): void {
+    const { polled } = this;
+    for (let index = 0; index < polled.length; index++) {
+      const member = polled[index];
+      if (member.link.progress(demand)) member.wasActive = true;
+    }
+    if (this.unheard.length !== 0 || this.bell?.hasRung === true) this.lookAtOthers(this.pollRung);
+  }
+
+  /** For a thread that has been woken, and may have nothing more to come. */
+  look(): void {
+    for (const { link } of this.polled) link.progress(undefined);
+    this.lookAtOthers(this.lookAtRung);
+  }
+
+  /** Polls a link until it has been idle for a while, or the thread sleeps. It is then looked at once more. */
+  watch(member: Member): void {
+    member.wasActive = true;
+    if (member.isPolled || this.members[member.index] !== member) return;
+    member.isPolled = true;
+    member.link.showPolled(true);
+    this.polled = [...this.polled, member];
+    this.stayAwake();
+  }
+
+  /** Has each poll look at a link for as long as it `needsLooks`. */
+  keepLooking(member: Member): void {
+    if (!this.unheard.includes(member)) this.unheard = [...this.unheard, member];
+  }
+
+  stayAwake(): void {
+    if (!this.isAsleep) return;
+    this.bell?.showAsleep((this.isAsleep = false));
+    this.onAwake();
+  }
+
+  /** Stops polling the links that have had nothing since the last call. */
+  parkIdle(): void {
+    const idle = this.polled.filter(({ wasActive }) => !wasActive);
+    for (const member of this.polled) member.wasActive = false;
+    this.park(idle);
+  }
+
+  sleep(): void {
+    if (this.isAsleep) return;
+    this.isAsleep = true;
+    this.bell?.showAsleep(true);
+    this.park(this.polled);
+    this.look();
+  }
+
+  private park(members: Member[]): void {
+    if (members.length === 0) return;
+    for (const member of members) member.link.showPolled((member.isPolled = false));
+    this.polled = this.polled.filter(({ isPolled }) => isPolled);
+    // A peer has either seen that, or has published what we find now.
+    barrier();
+    for (const { link } of members) link.progress(undefined);
+  }
+
+  private lookAtOthers(onRung: (index: number) => void): void {
+    for (const member of this.unheard) {
+      if (!member.link.needsLooks) this.unheard = this.unheard.filter((other) => other !== member);
+      member.link.progress(undefined);
+    }
+    if (this.bell?.hasRung) this.bell.answer(this.members.length, onRung);
+  }
+
+  private readonly lookAtRung = (index: number): void => void this.members[index]?.link.progress(undefined);
+
+  private readonly pollRung = (index: number): void => {
+    const member = this.members[index];
+    if (member !== undefined && this.polled.length < MOST_POLLED) this.watch(member);
+    this.stayAwake();
+    member?.link.progress(undefined);
+  };
+
+  private makeBell(): Bell {
+    const buffer = orThrow(native.alloc(BELL_BYTES, true), 'make a link to a peer on this host');
+    const { slot, segment } = pin(new Uint8Array(buffer), true);
+    native.unpin(slot);
+    this.bellSegment = segment;
+    this.isAsleep = true;
+    return (this.bell = new Bell(buffer));
+  }
+}
