@@ -4,10 +4,10 @@ import { reactor } from '../runtime/reactor.js';
 /** Parts of RLIMIT_NOFILE: what one socket may have in flight, and all of a thread's together. */
 const ONE_SOCKET = 1 / 32;
 const ALL_SOCKETS = 1 / 4;
-/** A link's own segment and an arena of each size. */
-const LEAST_FOR_ONE = 4;
+/** What a new link sends: its own segment, the bell, and an arena of each size. */
+const LEAST_FOR_ONE = 5;
 const MOST_NAMES = 1024;
-const CLOG_CHECK_US = 100_000;
+const WITNESS_CHECK_US = 100_000;
 
 function shareOfOne(): number {
   return Math.max(LEAST_FOR_ONE, native.descriptorLimit() * ONE_SOCKET);
@@ -22,9 +22,9 @@ class DescriptorsInFlight {
   private total = 0;
   /** Closing a socket takes nothing back. These were left unread at listeners, by name. */
   private readonly abandoned = new Map<string, number>();
-  /** The last socket to each listener that has its share. It is kept to see when the listener reads again. */
-  private readonly clogged = new Map<string, number>();
-  private readonly clogCheck = reactor.timer(() => this.checkClogged());
+  /** For a listener that has half its share, one socket is kept: once that is read, so are those before it. */
+  private readonly witnesses = new Map<string, { socket: number; descriptors: number }>();
+  private readonly witnessCheck = reactor.timer(() => this.checkWitnesses());
 
   add(socket: number): void {
     this.bySocket.set(socket, (this.bySocket.get(socket) ?? 0) + 1);
@@ -43,42 +43,47 @@ class DescriptorsInFlight {
 
   /** Whether a listener is to be treated as if its backlog were full. */
   isClogged(name: string): boolean {
-    const socket = this.clogged.get(name);
-    if (socket === undefined) return false;
-    if (native.channelHasUnread(socket)) return true;
-    this.clogged.delete(name);
-    native.close(socket);
-    return false;
+    const witnessed = this.witnessed(name);
+    return witnessed > 0 && witnessed + (this.abandoned.get(name) ?? 0) >= shareOfOne();
   }
 
   /** Closes a socket. `name` is that of its listener, if it was we who connected. */
   close(socket: number, name: string | undefined): void {
     const unread = this.recount(socket);
     this.forget(socket);
-    if (name === undefined || !this.abandon(name, unread) || this.clogged.has(name)) {
-      reactor.close(socket);
+    if (name === undefined || unread === 0) reactor.close(socket);
+    else this.abandon(socket, name, unread);
+  }
+
+  private abandon(socket: number, name: string, unread: number): void {
+    const descriptors = (this.abandoned.get(name) ?? 0) + unread;
+    this.abandoned.delete(name);
+    if (descriptors >= shareOfOne() / 2 && this.witnessed(name) === 0) {
+      reactor.unwatch(socket);
+      native.channelShutDown(socket);
+      this.witnesses.set(name, { socket, descriptors });
+      this.witnessCheck.start(WITNESS_CHECK_US);
       return;
     }
-    reactor.unwatch(socket);
-    native.channelShutDown(socket);
-    this.clogged.set(name, socket);
-    this.clogCheck.start(CLOG_CHECK_US);
-  }
-
-  /** True when the listener has its share. */
-  private abandon(name: string, unread: number): boolean {
-    if (unread === 0) return false;
-    const count = (this.abandoned.get(name) ?? 0) + unread;
-    this.abandoned.delete(name);
-    if (count >= shareOfOne()) return true;
-    this.abandoned.set(name, count);
+    reactor.close(socket);
+    this.abandoned.set(name, descriptors);
     const [oldest] = this.abandoned.keys();
     if (this.abandoned.size > MOST_NAMES) this.abandoned.delete(oldest);
-    return false;
   }
 
-  private checkClogged(): void {
-    for (const name of this.clogged.keys()) if (this.isClogged(name)) this.clogCheck.start(CLOG_CHECK_US);
+  /** The descriptors up to a listener's witness, while that is unread. */
+  private witnessed(name: string): number {
+    const witness = this.witnesses.get(name);
+    if (witness === undefined) return 0;
+    if (native.channelHasUnread(witness.socket)) return witness.descriptors;
+    this.witnesses.delete(name);
+    native.close(witness.socket);
+    return 0;
+  }
+
+  private checkWitnesses(): void {
+    for (const name of this.witnesses.keys())
+      if (this.witnessed(name) > 0) this.witnessCheck.start(WITNESS_CHECK_US);
   }
 
   /** The kernel tells only whether all has been read, so this is an upper bound. */
