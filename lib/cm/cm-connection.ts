@@ -3,7 +3,7 @@ import { FOR_EVER } from '../core/rules/retries.js';
 import type { Runtime } from '../core/runtime.js';
 import { PacketEngine } from '../engines/packet/packet-engine.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
-import type { Qp } from '../verbs/qp.js';
+import type { Qp } from '../verbs/objects.js';
 import { Alarm } from '../runtime/alarm.js';
 import type { Gid } from '../base/gid.js';
 import type { Device } from '../verbs/device.js';

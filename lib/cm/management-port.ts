@@ -3,11 +3,8 @@ import type { Gid } from '../base/gid.js';
 import { readGrh } from '../core/ip-header.js';
 import { GRH_BYTES, MANAGEMENT_QPN } from '../base/limits.js';
 import { replyPort } from '../links/format/arrival.js';
-import type { Ah } from '../verbs/ah.js';
-import type { Cq } from '../verbs/cq.js';
+import type { Ah, Cq, Mr, Qp } from '../verbs/objects.js';
 import type { Device } from '../verbs/device.js';
-import type { Mr } from '../verbs/mr.js';
-import type { Qp } from '../verbs/qp.js';
 import {
   type CmMessage,
   decodeCm,

@@ -3,7 +3,7 @@ import { badArgument, VerbsError } from '../base/errors.js';
 import { lacksLocalWrite } from '../core/rules/rebinding.js';
 import { abortSignal, accessFlags, flag } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
-import type { Mr } from '../verbs/mr.js';
+import type { Mr } from '../verbs/objects.js';
 import { readOperand } from '../verbs/requests/post-send.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
 import { startOf, toBuffer, toMessage, toOptions, toPayload, toRange } from './arguments.js';

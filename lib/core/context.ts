@@ -1,4 +1,4 @@
-import type { EventType } from '../base/constants.js';
+import type { DeviceState } from './device-state.js';
 import { PortCounters } from './counters.js';
 import type { Gid } from '../base/gid.js';
 import { KeyIssuer } from './memory/keys.js';
@@ -17,7 +17,7 @@ export interface ManagementCall {
 }
 
 /** What the engines need of one device. */
-export class Context {
+export class Context implements DeviceState {
   readonly counters = new PortCounters();
   readonly keys: KeyIssuer;
   readonly queuePairs = new Map<number, QueuePair>();
@@ -32,8 +32,7 @@ export class Context {
     readonly hostGid: Gid,
     readonly pkeys: readonly number[],
     readonly copyPolicy: number,
-    /** Queues an asynchronous event (EV-1). */
-    readonly raise: (type: EventType, qp: QueuePair, reason?: string) => void,
+    readonly raise: DeviceState['raise'],
   ) {
     this.keys = new KeyIssuer(runtime);
     // A random start keeps a restarted program from answering to its predecessor's numbers.

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { addNeighbour } from '../engines/loopback/neighbours.js';
 import { randomHostGid } from '../links/shm/layout.js';
 import { reactor } from '../runtime/reactor.js';
-import type { AsyncEvent } from '../verbs/attributes.js';
+import type { AsyncEvent } from '../verbs/device.js';
 import type { Device } from '../verbs/device.js';
 import { openDeviceIn } from '../verbs/open-device.js';
 import { Agenda } from './agenda.js';

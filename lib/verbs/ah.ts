@@ -1,9 +1,9 @@
 import type { Path } from '../core/path.js';
 import { Resource, type Lifetime } from './lifetime.js';
-import type { Pd } from './pd.js';
+import type { ParentPd } from './parents.js';
 
 /** An address handle: where a UD send goes. */
-export class Ah extends Resource {
+export class Ah<Pd extends ParentPd = ParentPd> extends Resource {
   /** Its protection domain. */
   readonly pd: Pd;
   /** @internal */

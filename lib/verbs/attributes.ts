@@ -1,10 +1,6 @@
-import type { EventType, MigState, Mtu, PortState, QpState, QpType, Route } from '../base/constants.js';
+import type { MigState, Mtu, PortState, QpState, QpType, Route } from '../base/constants.js';
 import type { PortCounters } from '../core/counters.js';
 import type { LIMITS } from '../base/limits.js';
-import type { Cq } from './cq.js';
-import type { Device } from './device.js';
-import type { Qp } from './qp.js';
-import type { Srq } from './srq.js';
 
 /** How the device copies. */
 export interface CopyOptions {
@@ -81,16 +77,6 @@ export interface Counters extends PortCounters {
   working_set_bytes: number;
 }
 
-/** What a device's `'event'` carries. */
-export interface AsyncEvent {
-  /** What has happened. */
-  event_type: EventType;
-  /** What it has happened to: for an event of the port, the device. */
-  element: Qp | Cq<unknown> | Srq | Device;
-  /** For an error event, why. */
-  reason: string | undefined;
-}
-
 /** An address vector. */
 export interface AhAttr {
   /** The peer's GID, as `query_gid` gives it, or its IP address. */
@@ -119,22 +105,6 @@ export interface QpCap {
   max_recv_sge: number;
   /** Bytes in an inline request. Default 256. */
   max_inline_data: number;
-}
-
-/** What `create_qp` takes. */
-export interface QpInitAttr {
-  /** RC, UC or UD. */
-  qp_type: QpType;
-  /** Where its sends complete. */
-  send_cq: Cq<unknown>;
-  /** Where its receives complete. It may be `send_cq`. */
-  recv_cq: Cq<unknown>;
-  /** On RC and UD, a queue to take receives from in place of its own. */
-  srq?: Srq;
-  /** Its capacities. Any that is left out gets a default. */
-  cap?: Partial<QpCap>;
-  /** Gives every send a completion, whatever its flags. */
-  sq_sig_all?: boolean;
 }
 
 /** What `modify_qp` takes. The keys that are present, and not `undefined`, are the mask. */

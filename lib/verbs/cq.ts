@@ -9,7 +9,7 @@ import { LIMITS } from '../base/limits.js';
 import type { Runtime } from '../core/runtime.js';
 import { fields, flag, integer } from './arguments.js';
 import { CqWaiters } from './cq-waiters.js';
-import type { Device } from './device.js';
+import type { ParentDevice } from './parents.js';
 import { Lifetime } from './lifetime.js';
 import { summary } from './summary.js';
 
@@ -19,7 +19,7 @@ function checkMax(max: number): void {
 }
 
 /** A completion queue. After `req_notify_cq` it emits `'notify'`, once. */
-export class Cq<Id = number>
+export class Cq<Id = number, Device extends ParentDevice = ParentDevice>
   extends EventEmitter<{ notify: []; newListener: unknown[]; removeListener: unknown[] }>
   implements Disposable, AsyncIterable<WorkCompletion<Id>>
 {

@@ -8,14 +8,13 @@ import { copies } from '../core/memory/copy-queue.js';
 import type { Gid } from '../base/gid.js';
 import { LIMITS, MAX_MESSAGE_BYTES } from '../base/limits.js';
 import { native } from '../base/native.js';
-import type { QueuePair } from '../core/queues/queue-pair.js';
 import type { Runtime } from '../core/runtime.js';
 import type { Capture } from '../links/capture.js';
 import { HostPort } from '../links/shm/host-port.js';
 import { dispatcher } from '../engines/dispatch.js';
 import { removeNeighbour } from '../engines/loopback/neighbours.js';
 import { integer } from './arguments.js';
-import type { AsyncEvent, CopyOptions, Counters, DeviceAttr, PortAttr } from './attributes.js';
+import type { CopyOptions, Counters, DeviceAttr, PortAttr } from './attributes.js';
 import { Cq } from './cq.js';
 import { Lifetime, Quotas } from './lifetime.js';
 import { Multicast } from './multicast.js';
@@ -23,6 +22,17 @@ import { Pd } from './pd.js';
 import { mtuCode, Port } from './port.js';
 import type { Qp } from './qp.js';
 import { summary } from './summary.js';
+import type { Srq } from './srq.js';
+
+/** What a device's `'event'` carries. */
+export interface AsyncEvent {
+  /** What has happened. */
+  event_type: EventType;
+  /** What it has happened to: for an event of the port, the device. */
+  element: Qp<Pd<Device>> | Cq<unknown, Device> | Srq<Pd<Device>> | Device;
+  /** For an error event, why. */
+  reason: string | undefined;
+}
 
 /** @internal */
 export interface DeviceParts {
@@ -63,7 +73,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   /** @internal */
   readonly lifetime: Lifetime;
   /** @internal */
-  readonly qps = new Map<QueuePair, Qp>();
+  readonly qps: Map<number, Qp<Pd<Device>>> = new Map();
   #capture: Capture | undefined;
   readonly #events: AsyncEvent[] = [];
   readonly #freePdIds: number[] = [];
@@ -76,7 +86,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     super();
     const policy = native.createPolicy(copy.mode, copy.threshold, copy.period, CPU.kernels[0], CPU.llcBytes);
     this.context = new Context(runtime, hostGid, pkeys, policy, (type, core, reason) => {
-      const qp = this.qps.get(core);
+      const qp = this.qps.get(core.qpn);
       if (qp !== undefined) this.raise(type, qp, reason);
     });
     this.port = new Port(
@@ -163,7 +173,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   }
 
   /** A protection domain: keys work only on the queue pairs of their own. */
-  alloc_pd(): Pd {
+  alloc_pd(): Pd<Device> {
     this.lifetime.check();
     this.lifetime.quotas.check('max_pd');
     const id = this.#freePdIds.pop() ?? ++this.#pdIds;
@@ -171,7 +181,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
   }
 
   /** A completion queue that holds exactly `cqe` completions. `Id` is the type of the `wr_id`s that you will use. */
-  create_cq<Id = number>(cqe: number): Cq<Id> {
+  create_cq<Id = number>(cqe: number): Cq<Id, Device> {
     this.lifetime.check();
     this.lifetime.quotas.check('max_cq');
     return new Cq(this, integer('cqe', cqe, 1, LIMITS.max_cqe));

@@ -7,7 +7,7 @@ import { Range } from '../core/memory/range.js';
 import { DirectEngine } from '../engines/direct/direct-engine.js';
 import { findNeighbour } from '../engines/loopback/neighbours.js';
 import { address, word } from './arguments.js';
-import type { RemoteMemory } from './work-requests.js';
+import type { RemoteMemory } from './memory-types.js';
 
 const RIGHTS = Access.REMOTE_READ | Access.REMOTE_WRITE | Right.VALID;
 const NOT_SHARED = 'only live alloc memory of a peer on this host can be mapped';

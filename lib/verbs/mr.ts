@@ -9,8 +9,8 @@ import { peerIsStuck, Resource, sibling, type Lifetime } from './lifetime.js';
 import { LIMITS } from '../base/limits.js';
 import { Memory } from '../core/memory/memory.js';
 import { windowOf } from './mw.js';
-import type { Pd } from './pd.js';
-import type { Bytes, RemoteMemory, Sge } from './work-requests.js';
+import type { ParentPd } from './parents.js';
+import type { Bytes, RemoteMemory, Sge } from './memory-types.js';
 
 /** With any of these a peer can reach a region: by its key, or through a receive. */
 const PEER_RIGHTS = Right.REMOTE | Access.LOCAL_WRITE;
@@ -48,19 +48,19 @@ export function inc_rkey(rkey: number): number {
 }
 
 /** A memory region: bytes that work requests can name. */
-export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends Resource {
-  /** Its protection domain. */
-  readonly pd!: Pd;
-  /** What was registered; `undefined` for a region from `alloc_mr`. */
-  readonly buffer!: Contents;
-  /** Whether it lies in `alloc` memory, which peers on this host reach directly. */
-  readonly shared!: boolean;
+export class Mr<
+  Contents extends Bytes | undefined = Bytes | undefined,
+  Pd extends ParentPd = ParentPd,
+> extends Resource {
   /** @internal */
   readonly lifetime: Lifetime;
   /** @internal */
   readonly grant: Grant;
   /** @internal */
   readonly maxSegments: number;
+  #pd!: Pd;
+  #buffer!: Contents;
+  #shared = false;
 
   /** @internal The grant has its key. */
   constructor(pd: Pd, grant: Grant, buffer: Contents, maxSegments: number) {
@@ -81,6 +81,21 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
         pd.device.context.keys.retire(grant);
       },
     });
+  }
+
+  /** Its protection domain. */
+  get pd(): Pd {
+    return this.#pd;
+  }
+
+  /** What was registered; `undefined` for a region from `alloc_mr`. */
+  get buffer(): Contents {
+    return this.#buffer;
+  }
+
+  /** Whether it lies in `alloc` memory, which peers on this host reach directly. */
+  get shared(): boolean {
+    return this.#shared;
   }
 
   /** The address of its first byte. It is never a real pointer. */
@@ -125,7 +140,7 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
     const given = fields('changes', changes, ['buffer', 'access', 'pd']);
     const view = given.buffer === undefined ? undefined : bytes('buffer', given.buffer);
     // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- importing the class would make a circle
-    const pd = sibling('pd', given.pd ?? this.pd, this.pd.constructor as typeof Pd, this.lifetime);
+    const pd = sibling('pd', given.pd ?? this.pd, this.pd.constructor as new () => Pd, this.lifetime);
     const memory = view && Memory.borrow(view);
     try {
       // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- it has been found to be bytes
@@ -160,10 +175,9 @@ export class Mr<Contents extends Bytes | undefined = Bytes | undefined> extends 
 
   #open(pd: Pd, buffer: Contents): void {
     const { grant } = this;
-    const writable: { pd: Pd; buffer: Contents; shared: boolean } = this;
-    writable.pd = pd;
-    writable.buffer = buffer;
-    writable.shared = grant.memory.segment !== 0;
+    this.#pd = pd;
+    this.#buffer = buffer;
+    this.#shared = grant.memory.segment !== 0;
     if (this.shared && grant.rights & PEER_RIGHTS) pd.domain.share(grant);
   }
 

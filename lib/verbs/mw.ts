@@ -2,13 +2,13 @@ import { MwType } from '../base/constants.js';
 import { Grant } from '../core/memory/grant.js';
 import { release } from '../core/rules/rebinding.js';
 import { Resource, type Lifetime } from './lifetime.js';
-import type { Pd } from './pd.js';
+import type { ParentPd } from './parents.js';
 
 /** For a region that has to close the windows bound to it. */
 export const windowOf = new WeakMap<Grant, Mw>();
 
 /** A memory window: a remote key for part of a region, which can be moved and withdrawn in send-queue order. */
-export class Mw extends Resource {
+export class Mw<Pd extends ParentPd = ParentPd> extends Resource {
   /** Its protection domain. */
   readonly pd: Pd;
   /** Type 1 is bound by `qp.bind_mw`, type 2 by a `BIND_MW` work request. */

@@ -7,6 +7,22 @@ import { Cq } from './cq.js';
 import { sibling, type Lifetime } from './lifetime.js';
 import { Srq } from './srq.js';
 
+/** What `create_qp` takes. */
+export interface QpInitAttr {
+  /** RC, UC or UD. */
+  qp_type: QpType;
+  /** Where its sends complete. */
+  send_cq: Cq<unknown>;
+  /** Where its receives complete. It may be `send_cq`. */
+  recv_cq: Cq<unknown>;
+  /** On RC and UD, a queue to take receives from in place of its own. */
+  srq?: Srq;
+  /** Its capacities. Any that is left out gets a default. */
+  cap?: Partial<QpCap>;
+  /** Gives every send a completion, whatever its flags. */
+  sq_sig_all?: boolean;
+}
+
 export interface CheckedQpInit {
   type: QpType;
   sendCq: Cq<unknown>;

@@ -15,7 +15,7 @@ import { readBinding, TYPE_1_BIND } from './requests/local-requests.js';
 import { mapRemote } from './map-remote.js';
 import { applyChanges, checkChanges, readChanges, shutPeerOut, type Changes } from './modify-qp.js';
 import { Mw } from './mw.js';
-import type { Pd } from './pd.js';
+import type { ParentPd } from './parents.js';
 import { describePath, mtuCode } from './port.js';
 import { ReceivePoster, type ReceiveOwner } from './requests/post-recv.js';
 import { SendPoster } from './requests/post-send.js';
@@ -52,7 +52,7 @@ class QpReceives implements ReceiveOwner {
 }
 
 /** A queue pair: a send queue and a receive queue that lead to a peer, or on UD to any. */
-export class Qp extends Resource {
+export class Qp<Pd extends ParentPd = ParentPd> extends Resource {
   /** Its protection domain. */
   readonly pd: Pd;
   /** Its number, which is unique on its device. */
@@ -111,7 +111,7 @@ export class Qp extends Resource {
     this.#unreliable = type !== QpType.RC;
     this.#firstPsn = context.runtime.random32() & 0xffffff;
     context.queuePairs.set(qpn, core);
-    device.qps.set(core, this);
+    device.qps.set(qpn, this);
   }
 
   /** How it reaches its peer; `undefined` until it has one. */
@@ -325,7 +325,7 @@ export class Qp extends Resource {
     shutPeerOut(core, 'close the queue pair');
     core.reset();
     this.#setOnNetwork(false);
-    core.context.queuePairs.delete(core.qpn);
-    this.pd.device.qps.delete(core);
+    this.pd.device.context.queuePairs.delete(core.qpn);
+    this.pd.device.qps.delete(core.qpn);
   }
 }

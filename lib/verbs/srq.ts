@@ -7,12 +7,12 @@ import { ReceiveRing } from '../core/queues/receive-ring.js';
 import { fields, integer } from './arguments.js';
 import type { SrqAttr } from './attributes.js';
 import { Resource, type Lifetime } from './lifetime.js';
-import type { Pd } from './pd.js';
+import type { ParentPd } from './parents.js';
 import { ReceivePoster } from './requests/post-recv.js';
-import type { RecvWr } from './work-requests.js';
+import type { RecvWr } from './memory-types.js';
 
 /** A receive queue that several queue pairs take from. */
-export class Srq extends Resource {
+export class Srq<Pd extends ParentPd = ParentPd> extends Resource {
   /** Its protection domain, which the lkeys of its receives have to be in. */
   readonly pd: Pd;
   /** @internal */

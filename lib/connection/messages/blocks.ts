@@ -3,7 +3,7 @@ import { native } from '../../base/native.js';
 import type { Runtime } from '../../core/runtime.js';
 import { Alarm } from '../../runtime/alarm.js';
 import { alloc } from '../../verbs/alloc.js';
-import type { Mr } from '../../verbs/mr.js';
+import type { Mr } from '../../verbs/objects.js';
 
 const SWEEP_US = 1e6;
 const COARSE_STEP_BYTES = 4 << 20;

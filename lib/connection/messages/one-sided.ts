@@ -1,6 +1,6 @@
 import { Access, SendFlags, WrOpcode } from '../../base/constants.js';
 import { alloc } from '../../verbs/alloc.js';
-import type { Mr } from '../../verbs/mr.js';
+import type { Mr } from '../../verbs/objects.js';
 import type { RemoteMemory } from '../../verbs/work-requests.js';
 import { checkIntact, Operation, Step } from './operation.js';
 import type { Operand, Wire } from './wire.js';

@@ -1,8 +1,7 @@
 import { Access } from '../../base/constants.js';
 import { native } from '../../base/native.js';
 import { alloc } from '../../verbs/alloc.js';
-import type { Mr } from '../../verbs/mr.js';
-import type { Qp } from '../../verbs/qp.js';
+import type { Mr, Qp } from '../../verbs/objects.js';
 import { MAX_SMALL_BYTES } from './protocol.js';
 
 /** Where the greeting begins. */

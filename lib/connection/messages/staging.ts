@@ -1,5 +1,5 @@
 import Denque from 'denque';
-import type { Mr } from '../../verbs/mr.js';
+import type { Mr } from '../../verbs/objects.js';
 import { type Block, type BlockPool, capacityFor } from './blocks.js';
 
 const CHUNK_BYTES = 64 << 10;

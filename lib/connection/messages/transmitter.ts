@@ -1,6 +1,6 @@
 import Denque from 'denque';
 import { WrOpcode } from '../../base/constants.js';
-import type { Mr } from '../../verbs/mr.js';
+import type { Mr } from '../../verbs/objects.js';
 import type { RemoteMemory } from '../../verbs/work-requests.js';
 import type { Payload } from '../arguments.js';
 import {

@@ -5,11 +5,8 @@ import { Memory } from '../../core/memory/memory.js';
 import { release } from '../../core/rules/rebinding.js';
 import type { Runtime } from '../../core/runtime.js';
 import { alloc } from '../../verbs/alloc.js';
-import type { Cq } from '../../verbs/cq.js';
+import type { Cq, Mr, Pd, Qp } from '../../verbs/objects.js';
 import type { Device } from '../../verbs/device.js';
-import type { Mr } from '../../verbs/mr.js';
-import type { Pd } from '../../verbs/pd.js';
-import type { Qp } from '../../verbs/qp.js';
 import type { SendWr, Sge } from '../../verbs/work-requests.js';
 import { BlockPool } from './blocks.js';
 import {

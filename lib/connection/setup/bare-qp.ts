@@ -3,7 +3,7 @@ import { badArgument } from '../../base/errors.js';
 import { abortSignal, fields } from '../../verbs/arguments.js';
 import type { ConnectAttr } from '../../verbs/attributes.js';
 import type { Device } from '../../verbs/device.js';
-import { Qp } from '../../verbs/qp.js';
+import { Qp } from '../../verbs/objects.js';
 import type { Bytes } from '../../verbs/work-requests.js';
 import { toPrivateData } from '../arguments.js';
 import { ConnectionManager } from '../../cm/manager.js';

@@ -1,6 +1,6 @@
 import { VerbsError } from '../../base/errors.js';
 import type { Device } from '../../verbs/device.js';
-import type { Qp } from '../../verbs/qp.js';
+import type { Qp } from '../../verbs/objects.js';
 import type { Peer } from '../../cm/management-port.js';
 import type { Settings } from '../options.js';
 import { Attempt, type Rendezvous } from '../../cm/rendezvous.js';

@@ -12,7 +12,7 @@ import { isHostGid, LAYOUT_VERSION, layoutVersionOf } from '../../links/shm/layo
 import { reactor } from '../../runtime/reactor.js';
 import { findNeighbour } from '../../engines/loopback/neighbours.js';
 import type { Endpoint } from '../../verbs/attributes.js';
-import type { Qp } from '../../verbs/qp.js';
+import type { Qp } from '../../verbs/objects.js';
 import { Alarm } from '../../runtime/alarm.js';
 import { Deferred } from '../../base/deferred.js';
 import { violation } from '../messages/protocol.js';

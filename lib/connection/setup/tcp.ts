@@ -10,7 +10,7 @@ import { TcpLink } from '../../links/tcp/tcp-link.js';
 import { TlsCarrier } from '../../links/tcp/tls-carrier.js';
 import { connectOver } from '../../verbs/connect-qp.js';
 import type { Device } from '../../verbs/device.js';
-import type { Qp } from '../../verbs/qp.js';
+import type { Qp } from '../../verbs/objects.js';
 import { describe, type Settings, type TcpPlace } from '../options.js';
 
 export class TcpRendezvous implements Rendezvous {

@@ -1,7 +1,7 @@
 import { afterCall } from '../after-call.js';
 import { Explained, Summary, type CompletionQueue, type Occupancy } from './completion-queue.js';
 import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from '../../base/constants.js';
-import type { Context } from '../context.js';
+import type { DeviceState } from '../device-state.js';
 import type { Domain } from '../memory/domain.js';
 import type { Failure } from '../rules/failure.js';
 import type { Operation } from '../rules/operations.js';
@@ -39,7 +39,7 @@ export interface AlternatePath {
 }
 
 export interface QueuePairParts {
-  context: Context;
+  context: DeviceState;
   domain: Domain;
   qpn: number;
   type: QpType;
@@ -63,7 +63,7 @@ export function receiveSummary(op: Operation, solicited: boolean): number {
 
 /** A queue pair's state, and the one way by which its requests complete, fail and are flushed (L-6). */
 export class QueuePair extends Responder {
-  readonly context: Context;
+  readonly context: DeviceState;
   readonly domain: Domain;
   readonly sq: SendQueue;
   readonly ownRq: ReceiveQueue;

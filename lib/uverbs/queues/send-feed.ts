@@ -1,9 +1,6 @@
 import { MwType, QpType, SendFlags, WrOpcode } from '../../base/constants.js';
 import { hex, invalid, VerbsError } from '../../base/errors.js';
-import type { Ah } from '../../verbs/ah.js';
-import type { Mr } from '../../verbs/mr.js';
-import type { Mw } from '../../verbs/mw.js';
-import type { Qp } from '../../verbs/qp.js';
+import type { Ah, Mr, Mw, Qp } from '../../verbs/objects.js';
 import type { SendWr, Sge } from '../../verbs/work-requests.js';
 import { SendWord } from '../abi/verbs.js';
 import { addressAt, swapBytes, type Ring, type RingFile } from './ring.js';

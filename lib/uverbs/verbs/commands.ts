@@ -1,8 +1,6 @@
 import { badArgument, invalid, VerbsError } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
-import { Mr } from '../../verbs/mr.js';
-import { Mw } from '../../verbs/mw.js';
-import { Pd } from '../../verbs/pd.js';
+import { Mr, Mw, Pd } from '../../verbs/objects.js';
 import { words } from '../abi/layout.js';
 import * as abi from '../abi/verbs.js';
 import { EventFile } from '../event-file.js';

@@ -1,9 +1,7 @@
 import { EventType } from '../../base/constants.js';
 import { invalid } from '../../base/errors.js';
-import type { Ah } from '../../verbs/ah.js';
-import type { AsyncEvent } from '../../verbs/attributes.js';
-import { Mr } from '../../verbs/mr.js';
-import { Mw } from '../../verbs/mw.js';
+import { type Ah, Mr, Mw } from '../../verbs/objects.js';
+import type { AsyncEvent } from '../../verbs/device.js';
 import { words } from '../abi/layout.js';
 import { EventFile, EventSource } from '../event-file.js';
 import type { Owner } from '../owner.js';

@@ -1,7 +1,6 @@
 import { badArgument, invalid } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
-import type { Ah } from '../../verbs/ah.js';
-import type { Pd } from '../../verbs/pd.js';
+import type { Ah, Pd } from '../../verbs/objects.js';
 import type { Owner } from '../owner.js';
 import type { Vector } from '../router.js';
 import type { Run } from '../run.js';

@@ -4,7 +4,7 @@ import { invalid } from '../../base/errors.js';
 import { LIMITS } from '../../base/limits.js';
 import { Armed } from '../../core/queues/completion-queue.js';
 import { integer } from '../../verbs/arguments.js';
-import type { Cq } from '../../verbs/cq.js';
+import type { Cq } from '../../verbs/objects.js';
 import { CompletionWord } from '../abi/verbs.js';
 import { EventSource, type EventFile } from '../event-file.js';
 import { HandleState } from '../protocol.js';

@@ -7,7 +7,7 @@ import type { SendQueue, SendRequest } from '../../core/queues/send-queue.js';
 import { address, bytes, isBytes, object, word, type Unchecked } from '../arguments.js';
 import { slotAt } from '../mr.js';
 import { badSgList } from './sg-list.js';
-import type { Sge } from '../work-requests.js';
+import type { Sge } from '../memory-types.js';
 import { gather } from '../../core/memory/copy.js';
 import { isGone } from '../../core/memory/memory.js';
 import { UNREACHABLE } from '../../core/rules/failure.js';

@@ -4,7 +4,7 @@ import type { ReceiveQueue } from '../../core/queues/receive-queue.js';
 import { postChannel, trace } from '../../core/trace.js';
 import type { Unchecked } from '../arguments.js';
 import { readSgList } from './sg-list.js';
-import type { RecvWr } from '../work-requests.js';
+import type { RecvWr } from '../memory-types.js';
 
 export function markBad(error: unknown, index: number): unknown {
   if (error instanceof VerbsError) error.bad_wr = index;

@@ -153,7 +153,7 @@ export class SendPoster {
     if (op.opClass === OpClass.ATOMIC) readOperands(wr, request);
     if ((op.types & (1 << qp.type)) === 0) return; // E-4, in its turn
     if (this.isDatagram) {
-      const ah = sibling('ah', wr.ah, Ah, this.lifetime);
+      const ah = sibling<Ah>('ah', wr.ah, Ah, this.lifetime);
       request.path = ah.path;
       request.pathPd = ah.pd.domain.id;
       request.remoteQpn = integer('remote_qpn', wr.remote_qpn, 0, 0xffffff);

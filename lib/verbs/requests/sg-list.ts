@@ -1,7 +1,7 @@
 import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
 import type { Range, RangeList } from '../../core/memory/range.js';
 import { address, badWord, isWord, type Unchecked } from '../arguments.js';
-import type { Sge } from '../work-requests.js';
+import type { Sge } from '../memory-types.js';
 
 export function badSgList(sgList: unknown, maxSge: number, capName: string): VerbsError {
   if (!Array.isArray(sgList)) return badArgument('sg_list', sgList, 'an array');
