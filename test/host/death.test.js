@@ -5,7 +5,7 @@ import { start, succeed } from '../cli/program.js';
 import { testPeer, testSide } from './fixtures.js';
 import { untilIdle } from './inspect.js';
 import { connectSides } from './peer.js';
-import { firstOf, scaled } from './scale.js';
+import { scaled } from './scale.js';
 
 test.each([
   ['SIGKILL', 'process', 'SIGKILL'],
@@ -59,7 +59,7 @@ test.each(['process', 'worker'])('LB-2: what a %s sent before it ended still arr
   ]);
 });
 
-test.each(firstOf(1, ['without', 'with']))(
+test.each(['without', 'with'])(
   'Workers terminated in mid-transfer never harm a parent %s the addon',
   async (how) => {
     const workers = scaled(2, 200);

@@ -6,7 +6,7 @@ import { temporaryFolder } from '../support/folder.js';
 import { testPeer, testSide } from './fixtures.js';
 import { awaitFile, resume, stop, until } from './inspect.js';
 import { connectSides, ulimit } from './peer.js';
-import { firstOf, scaled } from './scale.js';
+import { scaled } from './scale.js';
 import { ALL_RIGHTS, at } from './side.js';
 
 const { REM_ACCESS_ERR, REM_INV_REQ_ERR, RETRY_EXC_ERR } = WcStatus;
@@ -39,14 +39,12 @@ function isBusy(action) {
   }
 }
 
-describe.each(
-  firstOf(2, [
-    ['a process', 'process', 'alloc', {}],
-    ['a process without membarrier', 'process', 'alloc', { refuseBarrier: true }],
-    ['a Worker', 'worker', 'alloc', {}],
-    ['a process that sends packets', 'process', 'ordinary', {}],
-  ]),
-)('under %s writing flat out', (_, kind, memory, options) => {
+describe.each([
+  ['a process', 'process', 'alloc', {}],
+  ['a process without membarrier', 'process', 'alloc', { refuseBarrier: true }],
+  ['a Worker', 'worker', 'alloc', {}],
+  ['a process that sends packets', 'process', 'ordinary', {}],
+])('under %s writing flat out', (_, kind, memory, options) => {
   test('MR-6, DS-3, L-4: no byte changes once it is revoked', async () => {
     const [side, writer] = [testSide(), testPeer(kind, options)];
     const buffers = [64, 2 ** 20].map((bytes) => side.register(bytes, memory).buffer);

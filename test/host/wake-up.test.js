@@ -3,20 +3,18 @@ import { expect, test } from 'vitest';
 import { testPeer, testSide } from './fixtures.js';
 import { resume, stop, untilIdle } from './inspect.js';
 import { connectSides } from './peer.js';
-import { firstOf, scaled } from './scale.js';
+import { scaled } from './scale.js';
 
 const REFUSED = { refuseBarrier: true };
 
 // No timer runs, so a lost wake-up is a test that never ends.
-test.for(
-  firstOf(2, [
-    ['two processes', 'process', 'alloc', {}, {}, 1_000_000],
-    ['a process and a Worker', 'worker', 'alloc', {}, {}, 200_000],
-    ['two processes, by packets', 'process', 'ordinary', {}, {}, 200_000],
-    ['two processes of which one lacks membarrier', 'process', 'alloc', REFUSED, {}, 200_000],
-    ['two processes that both lack membarrier', 'process', 'alloc', REFUSED, REFUSED, 200_000],
-  ]),
-)(
+test.for([
+  ['two processes', 'process', 'alloc', {}, {}, 1_000_000],
+  ['a process and a Worker', 'worker', 'alloc', {}, {}, 200_000],
+  ['two processes, by packets', 'process', 'ordinary', {}, {}, 200_000],
+  ['two processes of which one lacks membarrier', 'process', 'alloc', REFUSED, {}, 200_000],
+  ['two processes that both lack membarrier', 'process', 'alloc', REFUSED, REFUSED, 200_000],
+])(
   'CQ-7: no wake-up is lost between %s',
   async ([, kind, memory, first, second, fullRounds], { annotate }) => {
     const rounds = scaled(300, fullRounds);
