@@ -3,24 +3,15 @@ import { createHash } from 'node:crypto';
 import { createServer } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { Access, alloc } from 'soft-rdma';
+import { blockFor, pattern } from './bytes.js';
+import { play } from './script.js';
+
+export { blockFor, pattern };
 
 const { REMOTE_READ, REMOTE_WRITE, REMOTE_ATOMIC } = Access;
-/** Of prime length, so that a piece in the wrong place shows. */
-const NOISE = createHash('shake128', { outputLength: 1_000_003 }).update('').digest();
-
-/** Bytes that differ with `seed`. */
-export function pattern(length, seed) {
-  const turn = (seed * 7919) % NOISE.length;
-  const unit = Buffer.concat([NOISE.subarray(turn, turn + length), NOISE], Math.min(length, NOISE.length));
-  return length === unit.length ? unit : Buffer.allocUnsafe(length).fill(unit);
-}
 
 export const sendJson = (conn, value) => conn.send(JSON.stringify(value));
 export const recvJson = async (conn) => JSON.parse(await conn.recv());
-
-export function blockFor(ms) {
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
-}
 
 /** Sends messages of these sizes while it receives the same sizes. Returns the indexes of those that came wrong. */
 export async function exchange(conn, sizes, ourSeed, theirSeed) {
@@ -37,7 +28,7 @@ export async function exchange(conn, sizes, ourSeed, theirSeed) {
   return wrong;
 }
 
-/** The sizes of the messages that `collect` has seen, by the caller's name for them. */
+/** What `collect` and `script` have seen, by the caller's name for it. */
 const collected = new Map();
 
 const behaviours = {
@@ -64,6 +55,13 @@ const behaviours = {
     const name = String(await conn.recv());
     collected.set(name, gather());
     await conn.send('');
+  },
+
+  async script(conn) {
+    const script = await recvJson(conn);
+    const ready = conn.send('');
+    collected.set('script', play(conn, script));
+    await ready;
   },
 
   async report(conn) {

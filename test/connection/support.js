@@ -13,6 +13,7 @@ import { onTestFinished } from 'vitest';
 import { start } from '../cli/program.js';
 import { identity, trust } from './certificates.js';
 import { serve } from './behaviours.js';
+import { networks } from './script.js';
 
 export const PEER = fileURLToPath(new URL('peer.js', import.meta.url));
 export const LOSSY = { loss: 0.02, duplicate: 0.01, reorder: 0.01, corrupt: 0.005, delayUs: 50 };
@@ -100,6 +101,7 @@ export function simulate(faults, body) {
   const net = new Network({ seed: 1, ...faults });
   const [near, far] = [net.open_device(), net.open_device()];
   onTestFinished(() => net.close());
+  for (const device of [near, far]) networks.set(device, net);
   return net.run(() =>
     body({ net, near, far, server: { device: far, port: 7471 }, client: { device: near } }),
   );
