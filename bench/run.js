@@ -9,12 +9,13 @@ import { reportWriter } from './report/docs.js';
 import { renderMachine, renderNotes, renderTable } from './report/tables.js';
 import { connections } from './sections/connections.js';
 import { copy } from './sections/copy.js';
+import { everyday } from './sections/everyday.js';
 import { footprint } from './sections/footprint.js';
 import { loss } from './sections/loss.js';
 import { sweep } from './sections/sweep.js';
 import { mixed, table } from './sections/table.js';
 
-const SECTIONS = { table, mixed, loss, connections, footprint, copy, sweep };
+const SECTIONS = { table, mixed, loss, connections, everyday, footprint, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 
@@ -104,6 +105,8 @@ async function measure(options, show) {
     ucx: !machine.ucx && UCX_MISSING,
     zeromq:
       !isInstalled('zeromq') && 'zeromq is missing, so it is left out. Install it with `npm install zeromq`.',
+    'birpc and piscina':
+      !['birpc', 'piscina'].every(isInstalled) && 'The worker pool is left out. It needs `npm install birpc piscina`.',
     'lossy link': !canMakeLink() && LINK_MISSING,
     'two cores': settings.cpus.length < 2 && 'There is only one core, so rows that need two are left out.',
   };

@@ -4,7 +4,7 @@
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
-import { alloc, connect, listen } from 'soft-rdma';
+import { connect, listen } from 'soft-rdma';
 
 const WORKERS = 2;
 const FRAMES = 24;
@@ -38,9 +38,8 @@ async function main() {
 
 async function work() {
   const conn = await connect(workerData);
-  // The sender copies each frame straight into this memory, and nothing is left to collect.
-  const into = alloc(FRAME_BYTES);
-  for (let pixels; (pixels = await conn.recv({ into }));) {
+  // Each frame is read where the sender has put it, and nothing is left to collect.
+  for await (const pixels of conn.messages({ reuse: true })) {
     let sum = 0;
     for (let at = 0; at < pixels.length; at++) sum += pixels[at];
     await conn.send(JSON.stringify(sum / pixels.length));

@@ -9,6 +9,7 @@ const NEAR_NS = 130;
 
 /** Each turns messages a second into a figure. */
 export const UNITS = {
+  'k/s': (rate) => rate / 1e3,
   'M/s': (rate) => rate / 1e6,
   'GB/s': (rate, size) => (rate * size) / 1e9,
   µs: (rate) => 1e6 / rate,

@@ -4,8 +4,8 @@ import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { connect, connectQp, listen, open_device, QpType, SendFlags, WrOpcode } from 'soft-rdma';
 import { KiB, MiB } from '../harness/workload.js';
 
-const HELLO = 0x316d7273;
-const ASK = 2;
+const HELLO = 0x326d7273;
+const BEGIN = 4;
 const REQUESTS_PER_PORT = 100;
 
 /** Proportional set size without mapped files: a page that both ends share counts half for each. */
@@ -99,6 +99,6 @@ export async function forge(address, count) {
   for (let done = 0; done < count; done++) {
     const { qp } = await connectQp(createQp(), address);
     postFrame(qp, HELLO, MiB);
-    postFrame(qp, ASK, done % 2 === 0 ? 256 * MiB : 2 ** 32 - 1);
+    postFrame(qp, BEGIN, done % 2 === 0 ? 256 * MiB : 2 ** 32 - 1);
   }
 }

@@ -1,30 +1,18 @@
 // Messages to a peer by one of the ways in messengers.js. Every way does the same work: one call for each message,
 // and a receiver that reads every byte and answers each group of messages.
 import { startProcess, startThread } from '../harness/actors.js';
+import { payload, readEveryByte } from '../harness/payloads.js';
 import { rateOf } from '../harness/timing.js';
 import { withSocketPath } from '../harness/workload.js';
 import { MESSENGERS } from './messengers.js';
 
 const REPLY_BYTES = 64;
-const FILL = 0x5a;
-const STRANGER = 0xff;
-
-/** With an ArrayBuffer of its own, so that `postMessage` clones no more than this. */
-const payload = (size) => Buffer.alloc(size, FILL);
-
-function readEveryByte(bytes) {
-  // A loop is quicker than a native call for few bytes, and far slower for many.
-  if (bytes.length > 256) return bytes.indexOf(STRANGER) < 0 && bytes[0] === FILL && bytes.at(-1) === FILL;
-  let wrong = 0;
-  for (let index = 0; index < bytes.length; index++) wrong |= bytes[index] ^ FILL;
-  return wrong === 0;
-}
 
 /** A receiver that reads every byte, and calls `onGroup` for each `groupBytes` of them. */
 function everyBytes(groupBytes, onGroup) {
   let count = 0;
   return (bytes) => {
-    if (!readEveryByte(bytes)) throw new Error('wrong data arrived');
+    readEveryByte(bytes);
     for (count += bytes.length; count >= groupBytes; count -= groupBytes) onGroup();
   };
 }

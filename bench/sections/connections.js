@@ -4,16 +4,16 @@ import { compare, verdict, versusTable } from '../harness/compare.js';
 import { MiB } from '../harness/workload.js';
 import { MESSENGERS } from '../jobs/messengers.js';
 
-const ZEROMQ_LIMIT_MS = 15_000;
+const ZEROMQ_LIMIT_MS = 30_000;
 
 /** About one run of zeromq in ten stalls for good, and is repeated. No other way gets a second try. */
-async function runWay(spec, context, triesLeft = 3) {
-  if (spec.way !== 'zeromq' || triesLeft === 1) return runJob('messaging', spec, context);
+export async function runWay(job, spec, context, triesLeft = 3) {
+  if (spec.way !== 'zeromq' || triesLeft === 1) return runJob(job, spec, context);
   try {
-    return await runJob('messaging', spec, { ...context, limitMs: ZEROMQ_LIMIT_MS });
+    return await runJob(job, spec, { ...context, limitMs: ZEROMQ_LIMIT_MS });
   } catch {
     context.note('zeromq stalled in a round, which was repeated.');
-    return runWay(spec, context, triesLeft - 1);
+    return runWay(job, spec, context, triesLeft - 1);
   }
 }
 
@@ -21,7 +21,7 @@ async function measure(row, context) {
   const ways = Object.keys(MESSENGERS).filter((way) => context.has(MESSENGERS[way].needs));
   const [ours, ...peers] = ways.map((way) => ({
     name: way,
-    run: (placed) => runWay({ way, size: row.size, ...row.pace }, placed),
+    run: (placed) => runWay('messaging', { way, size: row.size, ...row.pace }, placed),
   }));
   // Workers and zeromq's I/O threads need a second core, so every contender gets both.
   const result = await compare({ ...row, ours, peers, sharesCores: true }, context);

@@ -68,6 +68,14 @@ const behaviours = {
     await sendJson(conn, await collected.get(String(await conn.recv())));
   },
 
+  /** Answers only after the caller has ended its messages. */
+  async tally(conn) {
+    const sizes = [];
+    for await (const message of conn) sizes.push(message.length);
+    await sendJson(conn, sizes);
+    await conn.end();
+  },
+
   async idle() {},
 
   async reset(conn) {

@@ -32,7 +32,7 @@ function sendOne(conn, { size, cuts, how }, seed, log) {
   log.sent.push(entry);
   const sent = send().then(
     () => (entry.fate = 'resolved'),
-    (error) => (entry.fate = error.name === 'AbortError' ? 'withdrawn' : error.code),
+    (error) => (entry.fate = error === stop.signal.reason ? 'withdrawn' : error.code),
   );
   if (how === 'abort') stop.abort();
   return sent;

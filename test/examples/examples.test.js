@@ -39,6 +39,15 @@ test('the pool measures every frame', async () => {
   expect(await linesOf('frame-pipeline')).toEqual([`brightness of 24 frames: ${brightness.join(' ')}`]);
 });
 
+test('the worker pool carries objects, errors and cancellation, and then exits', async () => {
+  expect(await linesOf('worker-pool/main')).toEqual([
+    'grey-10: 10 pixels of 200',
+    'grey-1000000: 1000000 pixels of 200',
+    'RangeError: blank has no pixels',
+    'gave up: TimeoutError',
+  ]);
+});
+
 test.each([0, 3_500_000])('a file of %i bytes is copied', async (size) => {
   const { folder, host, receiver } = await startReceiver();
   const bytes = pattern(size, 1);

@@ -1,0 +1,68 @@
+// A pool of Workers that run the exports of a module. Each task goes to the Worker that has the fewest.
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { Worker, workerData } from 'node:worker_threads';
+import { connect, listen } from 'soft-rdma';
+import { rpcOver } from './rpc.js';
+
+export async function startPool(moduleUrl, size) {
+  // A name that starts with NUL leaves no file.
+  const listener = await listen({ path: `\0pool-${randomUUID()}` });
+  const members = [];
+  let lastId = 0;
+  try {
+    while (members.length < size) {
+      const pool = { address: listener.address(), module: String(moduleUrl) };
+      const worker = new Worker(new URL(import.meta.url), { workerData: { pool } });
+      const conn = await Promise.race([listener.accept(), once(worker, 'exit').then(failedToStart)]);
+      members.push({ conn, rpc: rpcOver(conn), tasks: 0 });
+    }
+  } finally {
+    await listener.close();
+  }
+
+  /** The task gets `input` and, if one is given here, a signal that follows it. */
+  async function run(name, input, { signal } = {}) {
+    signal?.throwIfAborted();
+    const member = members.reduce((best, other) => (other.tasks < best.tasks ? other : best));
+    const id = signal ? ++lastId : 0;
+    const cancel = () => member.rpc.$callEvent('cancel', id).catch(() => {});
+    member.tasks++;
+    signal?.addEventListener('abort', cancel);
+    try {
+      return await member.rpc.$call('run', name, input, id);
+    } catch (error) {
+      throw signal?.aborted ? signal.reason : error;
+    } finally {
+      member.tasks--;
+      signal?.removeEventListener('abort', cancel);
+    }
+  }
+
+  return { run, close: () => Promise.all(members.map(({ conn }) => conn.close())) };
+}
+
+function failedToStart([code]) {
+  throw new Error(`a Worker ended with code ${code} before it had connected`);
+}
+
+async function work({ address, module }) {
+  const tasks = await import(module);
+  const running = new Map();
+
+  async function runUntilCancelled(name, input, id) {
+    running.set(id, new AbortController());
+    try {
+      return await tasks[name](input, running.get(id).signal);
+    } finally {
+      running.delete(id);
+    }
+  }
+
+  rpcOver(await connect(address), {
+    run: (name, input, id) => (id === 0 ? tasks[name](input) : runUntilCancelled(name, input, id)),
+    cancel: (id) => running.get(id)?.abort(),
+  });
+}
+
+if (workerData?.pool) await work(workerData.pool);

@@ -1,0 +1,70 @@
+// Puts birpc on a connection. Values travel as postMessage would clone them, but the bytes of a Buffer are sent from
+// where they lie, and arrive as a view of the message.
+import { DefaultDeserializer, DefaultSerializer } from 'node:v8';
+import { createBirpc } from 'birpc';
+
+class Writer extends DefaultSerializer {
+  buffers = [];
+
+  _writeHostObject(view) {
+    const isBuffer = Buffer.isBuffer(view);
+    this.writeUint32(isBuffer ? view.length + 1 : 0);
+    if (isBuffer) this.buffers.push(view);
+    // oxlint-disable-next-line no-underscore-dangle -- Node's name
+    else super._writeHostObject(view);
+  }
+}
+
+class Reader extends DefaultDeserializer {
+  constructor(message) {
+    super(message);
+    this.message = message;
+    this.end = message.length;
+  }
+
+  _readHostObject() {
+    const length = this.readUint32() - 1;
+    // oxlint-disable-next-line no-underscore-dangle -- Node's name
+    if (length < 0) return super._readHostObject();
+    this.end -= length;
+    return this.message.subarray(this.end, this.end + length);
+  }
+}
+
+/** The pieces of one message: the value, and then its Buffers from the last to the first. */
+function serialize(value) {
+  const writer = new Writer();
+  writer.writeHeader();
+  writer.writeValue(value);
+  return [writer.releaseBuffer(), ...writer.buffers.toReversed()];
+}
+
+function deserialize(message) {
+  const reader = new Reader(message);
+  reader.readHeader();
+  return reader.readValue();
+}
+
+/** Lets the peer call `functions`, and returns the peer's. Leave a Buffer alone until its call has settled. */
+export function rpcOver(conn, functions = {}) {
+  async function receive(onMessage) {
+    let failure;
+    try {
+      for await (const message of conn) onMessage(message).catch((error) => conn.destroy(error));
+    } catch (error) {
+      failure = error;
+    }
+    // After the calls whose own send has failed.
+    setImmediate(() => rpc.$close(failure));
+  }
+
+  const rpc = createBirpc(functions, {
+    post: (pieces) => conn.send(pieces),
+    on: (onMessage) => void receive(onMessage),
+    serialize,
+    deserialize,
+    timeout: -1,
+    proxify: false,
+  });
+  return rpc;
+}
