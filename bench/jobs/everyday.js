@@ -92,7 +92,8 @@ function sendPaced(caller, messages, perSecond, count) {
   const timer = setInterval(
     () => {
       const due = Math.min(count, ((performance.now() - startMs) * perSecond) / 1000);
-      while (sentMs.length < due) void caller.send(messages[sentMs.push(performance.now()) % messages.length]);
+      while (sentMs.length < due)
+        void caller.send(messages[sentMs.push(performance.now()) % messages.length]);
     },
     Math.max(1, 1000 / perSecond),
   );
@@ -115,7 +116,8 @@ const LOADS = {
     const bothUs = async () => (SERVICES[way].peer === 'thread' ? 0 : await server.call('cpuUs')) + cpuUs();
     // A service that has run for long has compiled code, which so few messages would not bring about.
     const warmEndMs = performance.now() + 2000 * timing.warmSeconds;
-    for (let index = 0; performance.now() < warmEndMs; index++) await caller.call(messages[index % messages.length]);
+    for (let index = 0; performance.now() < warmEndMs; index++)
+      await caller.call(messages[index % messages.length]);
     await sendPaced(caller, messages, perSecond, Math.ceil(count / 3));
     const beforeUs = await bothUs();
     const tripsUs = await sendPaced(caller, messages, perSecond, count);
@@ -142,7 +144,11 @@ const LOADS = {
       while (caller.answers < groups) await caller.answer();
     }
     await server.call('watchCollections');
-    const rate = await rateOf(run, { warmSeconds: 2 * timing.warmSeconds, seconds: 4 * timing.seconds }, group);
+    const rate = await rateOf(
+      run,
+      { warmSeconds: 2 * timing.warmSeconds, seconds: 4 * timing.seconds },
+      group,
+    );
     return { rate, fullCollections: await server.call('fullCollections') };
   },
 
@@ -164,7 +170,7 @@ const LOADS = {
     const bytes = payload(CALL_BYTES);
     async function tripsFor(seconds) {
       const tripsUs = [];
-      for (let last = performance.now(), end = last + 1000 * seconds; last < end; ) {
+      for (let last = performance.now(), end = last + 1000 * seconds; last < end;) {
         await caller.call(bytes);
         const now = performance.now();
         tripsUs.push(1000 * (now - last));

@@ -125,7 +125,8 @@ const zeromq = {
     const send = inOrder(router);
     await router.bind(`ipc://${path}`);
     void (async () => {
-      for await (const [caller, message] of router) await onMessage(message, (bytes) => send([caller, bytes]));
+      for await (const [caller, message] of router)
+        await onMessage(message, (bytes) => send([caller, bytes]));
     })();
   },
   async dial(path, onMessage) {

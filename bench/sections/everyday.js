@@ -22,7 +22,11 @@ function contender(way, row) {
   async function run(context) {
     const cpus = oneCore ? [context.cpus[0], context.cpus[0]] : context.cpus;
     const quick = context.quick ? row.quickSpec : {};
-    const result = (runs[round++] ??= await runWay('everyday', { way, ...spec, ...quick }, { ...context, cpus }));
+    const result = (runs[round++] ??= await runWay(
+      'everyday',
+      { way, ...spec, ...quick },
+      { ...context, cpus },
+    ));
     return figure === 'rate' ? result : { rate: 1e6 / result[figure] };
   }
   return { name: way, run };
@@ -31,7 +35,9 @@ function contender(way, row) {
 /** Workers and zeromq's I/O threads need a second core, so every contender gets both. */
 function measure(row, context) {
   const { way = 'soft-rdma', beside } = row;
-  const peers = beside.filter((peer) => context.has(SERVICES[peer].needs)).map((peer) => contender(peer, row));
+  const peers = beside
+    .filter((peer) => context.has(SERVICES[peer].needs))
+    .map((peer) => contender(peer, row));
   return compare({ ...row, ours: contender(way, row), peers, sharesCores: !row.oneCore }, context);
 }
 
@@ -119,7 +125,11 @@ const WORKER_POOL = {
   goal: 1.5,
   ours: pool('soft-rdma', { pool: 'example' }),
   peers: [1, 4].map((count) =>
-    pool('piscina', { pool: 'piscina', concurrentTasksPerWorker: count }, `${count} at a time for each Worker`),
+    pool(
+      'piscina',
+      { pool: 'piscina', concurrentTasksPerWorker: count },
+      `${count} at a time for each Worker`,
+    ),
   ),
   sharesCores: true,
   needs: ['two cores', 'birpc and piscina'],

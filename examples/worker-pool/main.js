@@ -10,7 +10,9 @@ const images = [10, 1_000_000].map((size) => ({ name: `grey-${size}`, pixels: Bu
 for (const { name, pixels } of await Promise.all(images.map((image) => pool.run('invert', image))))
   console.log(`${name}: ${pixels.length} pixels of ${pixels.at(-1)}`);
 
-await pool.run('invert', { name: 'blank', pixels: Buffer.alloc(0) }).catch((error) => console.log(String(error)));
+await pool
+  .run('invert', { name: 'blank', pixels: Buffer.alloc(0) })
+  .catch((error) => console.log(String(error)));
 
 await pool
   .run('dawdle', 3_600_000, { signal: AbortSignal.timeout(20) })

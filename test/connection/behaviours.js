@@ -36,6 +36,10 @@ const behaviours = {
     for await (const message of conn) await conn.send(message);
   },
 
+  async echoInPlace(conn) {
+    for await (const message of conn.messages({ reuse: true })) await conn.send(message);
+  },
+
   async exchange(conn) {
     await sendJson(conn, await exchange(conn, await recvJson(conn), 5000, 0));
   },

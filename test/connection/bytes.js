@@ -13,4 +13,3 @@ export function pattern(length, seed) {
 export function blockFor(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }
-

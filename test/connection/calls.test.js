@@ -19,7 +19,15 @@ describe.each(ROUTES)('$name', ({ run }) => {
 
   it('sends pieces of any kind and size as one message', async (open) => {
     const conn = await open('echo');
-    const shapes = [[], [0], [3, 0, 5], [100, 200], [8, 40 * KiB, 8], Array(300).fill(33 * KiB), [5 * MiB, 1]];
+    const shapes = [
+      [],
+      [0],
+      [3, 0, 5],
+      [100, 200],
+      [8, 40 * KiB, 8],
+      Array(300).fill(33 * KiB),
+      [5 * MiB, 1],
+    ];
     for (const sizes of shapes) {
       const pieces = sizes.map(pattern);
       await conn.send(pieces);
@@ -81,7 +89,7 @@ describe.each(ROUTES)('$name', ({ run }) => {
   });
 
   it('reuses memory for a loop that allows it, and leaves a loop that is aborted', async (open) => {
-    const conn = await open('echo');
+    const conn = await open('echoInPlace');
     const stop = new AbortController();
     const messages = conn.messages({ reuse: true, signal: stop.signal });
     for (const size of [200, 3000, 300 * KiB]) {

@@ -81,7 +81,9 @@ describe.each(ROUTES)('$name', ({ route, run }) => {
           const steps = script.sends.map((step) => ({ ...step, how: 'send', waits: true }));
           const near = await play(await begin(open, { ...script, sends: steps }, { keepAlive: 50 }), ours);
           const sent = steps.flatMap(({ size, repeat }, index) =>
-            Array.from({ length: repeat }, (_, count) => digest(pattern(size, script.seed + 1000 * index + count))),
+            Array.from({ length: repeat }, (_, count) =>
+              digest(pattern(size, script.seed + 1000 * index + count)),
+            ),
           );
           // Nobody is left to send a lost packet again.
           const mayLose = route === 'sim' || route === 'udp';

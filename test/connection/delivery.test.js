@@ -14,7 +14,7 @@ const BLOCK = 'const block = (ms) => Atomics.wait(new Int32Array(new SharedArray
 /** Runs a script whose `conn` leads here. */
 async function caller(place, source, flags) {
   const listener = await listening({ ...place, keepAlive: 50 });
-  const options = JSON.stringify({ ...listener.address(), tls: place.tls && { rejectUnauthorized: false } });
+  const options = JSON.stringify(listener.address());
   const program = runScript(`${BLOCK} const conn = await connect(${options}); ${source}`, flags);
   const conn = await listener.accept();
   onTestFinished(() => conn.destroy());
@@ -69,7 +69,9 @@ test('a close that a peer answers with endless messages fails on both sides', ()
     const talk = async () => {
       for (;;) await talker.send(bytes);
     };
-    const outcomes = [talk(), Promise.all([1, 2, 3].map(() => closer.send(bytes))), closer.close()].map(codeOf);
+    const outcomes = [talk(), Promise.all([1, 2, 3].map(() => closer.send(bytes))), closer.close()].map(
+      codeOf,
+    );
     expect(await Promise.all(outcomes)).toEqual(['ECONNRESET', 'ENOBUFS', 'ENOBUFS']);
   }));
 
@@ -140,7 +142,7 @@ test('a listener that is out of descriptors turns callers away, says why, and re
   });
   await program.says(/turning callers away/);
   // Whichever descriptor of a connection is the one that is missing, the caller hears of it.
-  for (let conn; !conn; ) {
+  for (let conn; !conn;) {
     program.child.stdin.write('.');
     await program.says(new RegExp(`left ${--left}\\n`));
     conn = await connected(address).catch((error) => void expect(error.code).toBe('ECONNREFUSED'));

@@ -8,7 +8,8 @@ import { blockFor, pattern } from './bytes.js';
 export const networks = new WeakMap();
 
 export const LARGEST = 5 << 20;
-export const digest = (bytes) => `${bytes.length} ${createHash('md5').update(bytes).digest('hex').slice(0, 8)}`;
+export const digest = (bytes) =>
+  `${bytes.length} ${createHash('md5').update(bytes).digest('hex').slice(0, 8)}`;
 
 async function pause(conn, { pauseMs, blocks }) {
   const network = networks.get(conn.device);

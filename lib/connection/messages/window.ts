@@ -52,7 +52,7 @@ export class Window {
   ) {
     for (const offset of [0, FIRST_BLOCK_BYTES]) {
       const bytes = wire.memory.subarray(offset, offset + FIRST_BLOCK_BYTES);
-      this.offered.push(new Block(wire.blocks, bytes, false, wire.mr, offset).hold());
+      this.offered.push(new Block(wire.blocks, bytes, false, wire.firstBlocks, offset).hold());
       this.offeredBytes += FIRST_BLOCK_BYTES;
     }
   }

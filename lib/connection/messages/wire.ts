@@ -40,8 +40,7 @@ const FIRST_RECEIVES = FIRST_CREDIT + RESERVED_RECEIVES;
 const HOST_QUEUES = { max_send_wr: 128, max_recv_wr: 512 };
 const NETWORK_QUEUES = { max_send_wr: MAX_CREDIT, max_recv_wr: MAX_CREDIT };
 
-// One allocation, whose pages are touched only as they are used. It begins with the first blocks. All of it is what
-// the peer has sent or is about to get, so one region that the peer may write covers it.
+// One allocation, whose pages are touched only as they are used. It begins with the first blocks.
 const STAGING_AT = LEAVING_AT + 64;
 const STAGING_BYTES = 2048;
 const SLOTS_AT = STAGING_AT + STAGING_BYTES - HELLO_SLOT * MAX_SMALL_BYTES;
@@ -68,7 +67,8 @@ export class Wire implements Progress {
   readonly cq: Cq<WrId>;
   readonly qp: Qp;
   readonly memory = alloc(MEMORY_BYTES);
-  readonly mr: Mr;
+  /** The part of it that the peer may write. */
+  readonly firstBlocks: Mr;
   readonly receives: Receives;
   readonly staging: Staging;
   /** For the blocks that the peer writes to. */
@@ -78,6 +78,7 @@ export class Wire implements Progress {
   isLocal = false;
   /** Whether the link never sends a request a second time. */
   lossless = false;
+  private readonly mr: Mr;
   private readonly stagingBlocks: BlockPool;
   private readonly spareRegions: Mr[] = [];
   private unsignaled = 0;
@@ -98,7 +99,8 @@ export class Wire implements Progress {
         recv_cq: cq,
         cap: { ...queues, max_send_sge: 1, max_recv_sge: 1, max_inline_data: 0 },
       });
-      this.mr = this.pd.reg_mr(this.memory, PEER_WRITES);
+      this.mr = this.pd.reg_mr(this.memory, Access.LOCAL_WRITE);
+      this.firstBlocks = this.pd.reg_mr(this.memory.subarray(0, STAGING_AT), PEER_WRITES);
       this.qp.modify_qp({ qp_state: QpState.INIT, pkey_index: 0, port_num: 1, qp_access_flags: ALL_RIGHTS });
       this.receives = new Receives(this.qp, new Slots(this.memory, this.mr, SLOTS_AT), FIRST_RECEIVES);
     } catch (error) {
@@ -163,7 +165,7 @@ export class Wire implements Progress {
   }
 
   postHello(maxMessageSize: number, privateData: Uint8Array): void {
-    const { addr, rkey } = this.mr;
+    const { addr, rkey } = this.firstBlocks;
     const at = this.stage(FRAME_BYTES + privateData.length);
     writeFrame(this.staging.bytes, at, { kind: Frame.HELLO, length: maxMessageSize, addr, rkey });
     this.staging.bytes.set(privateData, at + FRAME_BYTES);
