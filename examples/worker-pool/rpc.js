@@ -54,12 +54,16 @@ export function rpcOver(conn, functions = {}) {
     } catch (error) {
       failure = error;
     }
-    // After the calls whose own send has failed.
-    setImmediate(() => rpc.$close(failure));
+    rpc.$close(failure);
+  }
+
+  // birpc looks at a reply only after `post` has settled, so `post` must not wait for the send.
+  function post(pieces) {
+    conn.send(pieces).catch((error) => error.code === 'EPIPE' || conn.destroy(error));
   }
 
   const rpc = createBirpc(functions, {
-    post: (pieces) => conn.send(pieces),
+    post,
     on: (onMessage) => void receive(onMessage),
     serialize,
     deserialize,
