@@ -49,7 +49,7 @@ export class Exchange implements Disposable {
     }
     clearTimeout(timer);
     this.greeted = true;
-    if (this.fault) throw new Failure(`${this.fault}; is it another program?`);
+    if (this.fault) throw new Failure(this.fault);
     const count = this.unread.length;
     if (count === 0) throw new PeerLeft(`the peer left before sending its ${name}`);
     if (count < length) throw new Failure(`the peer's ${name} ends after ${count} of ${length} bytes`);
@@ -66,6 +66,13 @@ export class Exchange implements Disposable {
     return theirs;
   }
 
+  /** Hangs up, and fails the step that is waiting. */
+  giveUp(fault: string): void {
+    this.fault = fault;
+    this.input.destroy();
+    this.wake();
+  }
+
   /** Delivers what was written, and waits for nothing more. */
   [Symbol.dispose](): void {
     this.output.end(() => this.output.destroy());
@@ -73,7 +80,7 @@ export class Exchange implements Disposable {
 
   private take(chunk: Buffer): void {
     if (this.unread.length + chunk.length > MAX_UNREAD_BYTES) {
-      this.giveUp('the peer sends far too much');
+      this.giveUp('the peer sends far too much; is it another program?');
       return;
     }
     this.unread = Buffer.concat([this.unread, chunk]);
@@ -82,14 +89,8 @@ export class Exchange implements Disposable {
 
   private expectGreeting(name: string): NodeJS.Timeout {
     return setTimeout(
-      () => this.giveUp(`the peer sent no ${name} in ${GREETING_SECONDS} s`),
+      () => this.giveUp(`the peer sent no ${name} in ${GREETING_SECONDS} s; is it another program?`),
       GREETING_SECONDS * 1000,
     );
-  }
-
-  private giveUp(fault: string): void {
-    this.fault = fault;
-    this.input.destroy();
-    this.wake();
   }
 }

@@ -57,7 +57,8 @@ async function dial(port: number, host: string): Promise<Socket> {
     return socket;
   } catch (error) {
     const code = error instanceof Error && 'code' in error ? String(error.code) : String(error);
-    const cause = code === 'ECONNREFUSED' ? 'nothing listens there; start the server first' : code;
+    const cause =
+      code === 'ECONNREFUSED' ? 'nothing listens there; start the server first, and without -R or -z' : code;
     throw new Failure(`cannot connect to ${host} on TCP port ${port}: ${cause}`);
   }
 }

@@ -9,8 +9,8 @@ import type { Keys, QpAddress } from './records.js';
 /** The Q_Key of perftest and ibv_ud_pingpong alike. */
 const QKEY = 0x11111111;
 
-/** perftest spreads small messages over a page. */
-const PAGE_BYTES = 4096;
+/** perftest spreads small messages over a page, and of the two sides' pages takes the larger. */
+export const PAGE_BYTES = 65_536;
 
 const POLL_BATCH = 64;
 const RECEIVE_BATCH = 32;

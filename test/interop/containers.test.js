@@ -19,28 +19,34 @@ test('a path joins two network namespaces, with the same shared memory', async (
   expect(owner.route).toBe('host');
 });
 
-test('a name with addresses of both families reaches a listener on IPv4', async () => {
-  const hosts = socketPath();
-  writeFileSync(hosts, '::1 localhost\n127.0.0.1 localhost\n');
-  const setUp = `ip link set lo up && mount --bind ${hosts} /etc/hosts && exec "$@"`;
-  const script = `
-    await listen({ host: '127.0.0.1', port: 7471 });
-    console.log((await connect({ host: 'localhost', port: 7471 })).remoteAddress);
+test.each(['tcp', 'roce'])(
+  'by %s, a name with addresses of both families reaches a listener on IPv4',
+  async (transport) => {
+    const hosts = socketPath();
+    writeFileSync(hosts, '::1 localhost\n127.0.0.1 localhost\n');
+    const setUp = `ip link set lo up && mount --bind ${hosts} /etc/hosts && exec "$@"`;
+    const script = `
+    await listen({ host: '127.0.0.1', port: 7471, transport: '${transport}' });
+    console.log((await connect({ host: 'localhost', port: 7471, transport: '${transport}' })).remoteAddress);
     process.exit();`;
-  const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, '-m', 'sh', '-c', setUp, 'sh']));
-  expect(output).toBe('127.0.0.1\n');
-});
+    const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, '-m', 'sh', '-c', setUp, 'sh']));
+    expect(output).toBe('127.0.0.1\n');
+  },
+);
 
-test('a wildcard listens on every address, and a call to it reaches this host', async () => {
-  const setUp = 'ip link set lo up && ip address add 192.0.2.7/32 dev lo && exec "$@"';
-  const script = `
-    const listener = await listen({ host: '0.0.0.0', port: 7471 });
+test.each(['tcp', 'roce'])(
+  'by %s, a wildcard listens on every address, and a call to it reaches this host',
+  async (transport) => {
+    const setUp = 'ip link set lo up && ip address add 192.0.2.7/32 dev lo && exec "$@"';
+    const script = `
+    const listener = await listen({ host: '0.0.0.0', port: 7471, transport: '${transport}' });
     for (const host of ['127.0.0.1', '192.0.2.7', listener.address().host]) {
-      const conn = await connect({ host, port: 7471 });
-      console.log((await listener.accept()).device.address);
+      const conn = await connect({ host, port: 7471, transport: '${transport}' });
+      console.log((await listener.accept()).remoteAddress);
       await conn.close();
     }
     await listener.close();`;
-  const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, 'sh', '-c', setUp, 'sh']));
-  expect(output).toBe('127.0.0.1\n192.0.2.7\n127.0.0.1\n');
-});
+    const [{ output }] = await succeed(runScript(script, [], [...UNSHARE, 'sh', '-c', setUp, 'sh']));
+    expect(output).toBe('127.0.0.1\n192.0.2.7\n127.0.0.1\n');
+  },
+);

@@ -94,6 +94,25 @@ describe.each(ROLES)('perf as the %s', (role) => {
       expect(row).toEqual([[512, expect.toSatisfy((count) => count > 0)]]);
   });
 
+  test.each([
+    ['ib_write_bw', '-b', 'both directions'],
+    ['ib_read_bw', '-b', 'both directions'],
+    ['ib_write_bw', '-q 2', 'several queue pairs'],
+    ...(role === 'client' ? [['ib_send_bw', '-b', 'both directions']] : []),
+  ])('%s %s is told to use soft-rdma run', async (program, flags, what) => {
+    const port = nextPort++;
+    const ours = ['perf', program.split('_')[1], '-n', 40, '-p', port];
+    const theirs = [program, ...`-x 1 -F -n 40 -p ${port} ${flags}`.split(' ')];
+    if (role === 'client') await listensInGuest(port, inGuest(...theirs));
+    const side = softRdma(...ours, role === 'client' ? IPV4.guest : '--listen');
+    if (role === 'server')
+      await side.says(/Waiting for a client/).then(() => void inGuest(...theirs, IPV4.host));
+    const { status, stdout, stderr } = await side.ended;
+    expect(stderr).toMatch(new RegExp(`${what}.*soft-rdma run`));
+    expect(stdout).not.toMatch(/64 KiB +40\b|65536 +40\b/);
+    expect(status).toBe(1);
+  });
+
   test('ib_write_bw over IPv6', async () => {
     const rows = await perftest(role, 'ib_write_bw', `-n 40 -x ${IPV6.gidIndex} --ipv6`, [
       '--address',

@@ -4,7 +4,7 @@ import { UsageError } from '../errors.js';
 import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, readMtu } from '../hosts.js';
 import { QP_TYPES } from '../side.js';
 import { PLACES } from './local.js';
-import { type Length, OPERATIONS, type Test } from './test.js';
+import { type Length, OPERATIONS, type Test, USE_RUN } from './test.js';
 
 const USAGE = `Usage: soft-rdma perf <send|write|read|atomic> [options]             both ends on this host
        soft-rdma perf <send|write|read|atomic> [options] --listen    wait for a client
@@ -81,6 +81,9 @@ const FLAGS = {
 
 type PerfValues = Values<typeof FLAGS>;
 
+/** Both directions, several queue pairs, RDMA-CM and shared receive queues. */
+const PERFTEST_ONLY = /^(-[bqRz]|--(bidirectional|qp|rdma_cm|comm_rdma_cm|use-srq)(=|$))/;
+
 const ALL_SIZES = Array.from({ length: 23 }, (_, power) => 2 << power);
 const ATOMIC_BYTES = 8;
 const LOCAL_SECONDS = 0.1;
@@ -146,6 +149,8 @@ function readTest(values: PerfValues, operation: Test['operation'], sizes: numbe
 }
 
 export function readOptions(args: string[]) {
+  const foreign = args.find((word) => PERFTEST_ONLY.test(word));
+  refuseIf(foreign, `${foreign} is not supported; ${USE_RUN}`);
   const { values, positionals } = parse(args, { usage: USAGE, flags: FLAGS, positionals: 2 });
   const [name, host] = positionals as (string | undefined)[];
   const operation = oneOf(OPERATIONS)('the operation', name);

@@ -6,12 +6,13 @@ import { Failure, PeerLeft } from '../errors.js';
 import type { Exchange } from '../exchange.js';
 import { Bounce, Laps, type Loop, Sink, Stream } from '../loops.js';
 import { KEYS, type Keys, MTU, NOTE, SYSTEM_SIZE, VERSION } from '../records.js';
-import { Side } from '../side.js';
-import { bounces, latencyOf, type Length, opcodeOf, rates, type Row, type Test } from './test.js';
+import { PAGE_BYTES, Side } from '../side.js';
+import { bounces, latencyOf, type Length, opcodeOf, rates, type Row, type Test, USE_RUN } from './test.js';
 
 const DEFAULT_TX_DEPTH = 128;
 const DEFAULT_RX_DEPTH = 512;
 const DEFAULT_LIST = 32;
+const CACHE_LINE_BYTES = 64;
 
 /** More than this in flight adds no speed, and keeps a timed run going long after its time. */
 const WINDOW_BYTES = 16 << 20;
@@ -49,6 +50,7 @@ export class Session {
     readonly side: Side,
     private readonly driver: Driver,
     private readonly keys: Keys,
+    readonly peerKeys: Keys,
     /** Otherwise it is perftest. */
     readonly peerIsSoftRdma: boolean,
     readonly mtu: Mtu,
@@ -58,7 +60,10 @@ export class Session {
   /** Goes through perftest's opening steps, whoever the peer is. Two ends in one thread share a driver. */
   static async open(device: Device, exchange: Exchange, test: Test, driver = new Driver()): Promise<Session> {
     const { isSoftRdma } = await exchange.swap(VERSION, { isSoftRdma: true });
-    for (const pageThenCacheLine of [4096, 64]) await exchange.swap(SYSTEM_SIZE, pageThenCacheLine);
+    const page = await exchange.swap(SYSTEM_SIZE, 4096);
+    if (page > PAGE_BYTES)
+      throw new Failure(`the peer has pages of ${page} bytes; the most is ${PAGE_BYTES}`);
+    await exchange.swap(SYSTEM_SIZE, CACHE_LINE_BYTES);
     const ourMtu: Mtu = test.mtu ?? device.query_port().active_mtu;
     const theirMtu = await exchange.swap(MTU, ourMtu);
     const mtu = theirMtu < ourMtu ? theirMtu : ourMtu;
@@ -72,7 +77,7 @@ export class Session {
     const theirs = await exchange.swap(KEYS, keys);
     const { sl, timeout } = test;
     side.connect({ ...theirs, reads: Math.min(reads, theirs.reads) }, { mtu, sl, timeout, reads });
-    const session = new Session(test, exchange, side, driver, keys, isSoftRdma, mtu, maxSize);
+    const session = new Session(test, exchange, side, driver, keys, theirs, isSoftRdma, mtu, maxSize);
     await session.barrier();
     return session;
   }
@@ -83,7 +88,9 @@ export class Session {
 
   /** perftest waits for its peer by trading the keys again. */
   async barrier(): Promise<void> {
-    await this.exchange.swap(KEYS, this.keys);
+    const { qp_num } = await this.exchange.swap(KEYS, this.keys);
+    if (qp_num !== this.peerKeys.qp_num)
+      throw new Failure(`the peer uses several queue pairs (-q); ${USE_RUN}`);
   }
 
   /** The client's traffic for one size. `mayStop` says when to give up on what is still in flight. */

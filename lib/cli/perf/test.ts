@@ -86,3 +86,5 @@ export function rates(size: number, iterations: number, seconds: number): Omit<R
   const messagesPerSecond = iterations && iterations / seconds;
   return { size, iterations, seconds, bytesPerSecond: messagesPerSecond * size, messagesPerSecond };
 }
+
+export const USE_RUN = 'for that, run perftest itself: soft-rdma run --address IP -- ib_write_bw ...';

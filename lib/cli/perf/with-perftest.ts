@@ -1,13 +1,16 @@
 // A run with one of perftest's programs. They tell each other neither sizes nor counts, and keep in step only by
 // barriers, which each program places differently.
-import { PeerLeft } from '../errors.js';
+import { Failure, PeerLeft } from '../errors.js';
 import { Bounce, type Loop } from '../loops.js';
 import { DONE, REPORT_COUNT, REPORT_RATE } from '../records.js';
 import type { Session } from './session.js';
-import { type Length, type Row, type Served } from './test.js';
+import { type Length, type Row, type Served, USE_RUN } from './test.js';
 
 /** In a timed run perftest keeps its own time, and may stop answering just before we stop asking. */
 const GRACE_MS = 2000;
+
+const WATCH_MS = 100;
+const BOTH_WAYS = `the peer tests both directions (-b); ${USE_RUN}`;
 
 interface Script {
   /** After the one that follows the connecting of the queue pairs. */
@@ -32,8 +35,26 @@ function scriptOf({ test: { operation, latency = false } }: Session, sizes: numb
   };
 }
 
-async function tradeReports({ exchange }: Session, row?: Row): Promise<Served> {
+function expectedPsn({ side }: Session): number {
+  return side.qp.query_qp().rq_psn;
+}
+
+/** In a test of bandwidth, a server sends requests only if it was given `-b`. */
+function serverSends(session: Session): boolean {
+  if (session.test.latency) return false;
+  const { rnr_naks_sent, other_naks_sent, drop_no_receive } = session.side.qp.pd.device.counters();
+  const hasAccepted = session.test.qpType !== 'UD' && expectedPsn(session) !== session.peerKeys.psn;
+  return hasAccepted || rnr_naks_sent + other_naks_sent + drop_no_receive > 0;
+}
+
+/** With `-b` perftest trades the same records, but its traffic comes behind the barrier that should end it. */
+async function tradeReports(session: Session, row?: Row): Promise<Served> {
+  const { exchange, test } = session;
+  const psn = expectedPsn(session);
   const size = await exchange.swap(REPORT_COUNT, row?.size ?? 0);
+  // On UC the last packets may trail the barrier.
+  const mayTrail = test.qpType === 'UC' && psn !== session.peerKeys.psn;
+  if (expectedPsn(session) !== psn && !mayTrail) throw new Failure(BOTH_WAYS);
   const iterations = await exchange.swap(REPORT_COUNT, row?.iterations ?? 0);
   const mebibytes = (row?.bytesPerSecond ?? 0) / 2 ** 20;
   const [peak, average, millions] = [0, mebibytes, (row?.messagesPerSecond ?? 0) / 1e6];
@@ -78,7 +99,8 @@ export async function measure(
   onRow: (row: Row) => void,
 ): Promise<void> {
   const script = scriptOf(session, sizes);
-  await follow(session, script, sizes, async (size) => {
+  const rows: Row[] = [];
+  const traffic = async (size: number): Promise<Row> => {
     const timeUp = performance.now() + (length.seconds ?? Infinity) * 1000;
     // ib_write_lat waits for ever for the acknowledgement of its last message, so it must be the one to stop.
     const outlasts = script.isWriteLatency && length.seconds !== undefined;
@@ -88,9 +110,23 @@ export async function measure(
       const hasLeft = script.isWriteLatency && session.exchange.ended;
       return loop.count > 0 && (hasLeft || performance.now() > timeUp + GRACE_MS);
     });
-    onRow(row);
+    if (serverSends(session)) throw new Failure(BOTH_WAYS);
+    // Only the end of the run shows that a lone result is sound.
+    if (sizes.length > 1) onRow(row);
+    else rows.push(row);
     return row;
-  });
+  };
+  const watch = setInterval(() => {
+    if (serverSends(session)) session.exchange.giveUp(BOTH_WAYS);
+  }, WATCH_MS);
+  try {
+    await follow(session, script, sizes, traffic);
+  } catch (error) {
+    throw serverSends(session) ? new Failure(BOTH_WAYS) : error;
+  } finally {
+    clearInterval(watch);
+  }
+  for (const row of rows) onRow(row);
 }
 
 export async function serve(
