@@ -12,10 +12,11 @@ import { copy } from './sections/copy.js';
 import { everyday } from './sections/everyday.js';
 import { footprint } from './sections/footprint.js';
 import { loss } from './sections/loss.js';
+import { network } from './sections/network.js';
 import { sweep } from './sections/sweep.js';
 import { mixed, table } from './sections/table.js';
 
-const SECTIONS = { table, mixed, loss, connections, everyday, footprint, copy, sweep };
+const SECTIONS = { table, mixed, loss, connections, everyday, network, footprint, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 

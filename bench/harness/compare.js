@@ -12,6 +12,7 @@ export const UNITS = {
   'k/s': (rate) => rate / 1e3,
   'M/s': (rate) => rate / 1e6,
   'GB/s': (rate, size) => (rate * size) / 1e9,
+  'MB/s': (rate, size) => (rate * size) / 1e6,
   µs: (rate) => 1e6 / rate,
 };
 
