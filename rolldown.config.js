@@ -12,6 +12,9 @@ const FOR_TESTS = [
   'links/shm/layout.js',
   'engines/loopback/neighbours.js',
   'links/format/headers.js',
+  'uverbs/server.js',
+  'uverbs/abi/verbs.js',
+  'uverbs/abi/cm.js',
 ];
 const commands = readdirSync('lib/cli', { recursive: true })
   .filter((file) => file.endsWith('.ts'))

@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 export default defineConfig({
   test: {
     include: ['test/**/*.test.js'],
-    exclude: ['test/interop/**', 'test/package/**'],
+    exclude: ['test/interop/**', 'test/package/**', 'test/programs/**'],
     maxWorkers: '100%',
     testTimeout: 60_000,
     hookTimeout: 60_000,

@@ -13,10 +13,11 @@ import { everyday } from './sections/everyday.js';
 import { footprint } from './sections/footprint.js';
 import { loss } from './sections/loss.js';
 import { network } from './sections/network.js';
+import { programs } from './sections/programs.js';
 import { sweep } from './sections/sweep.js';
 import { mixed, table } from './sections/table.js';
 
-const SECTIONS = { table, mixed, loss, connections, everyday, network, footprint, copy, sweep };
+const SECTIONS = { table, mixed, loss, connections, everyday, network, footprint, programs, copy, sweep };
 
 const USAGE = `Usage: npm run bench -- [${Object.keys(SECTIONS).join('] [')}] [options]
 

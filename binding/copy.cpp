@@ -86,8 +86,7 @@ void exportCopy(Napi::Env env, Napi::Object exports, Slots& slots) {
   const std::shared_ptr<CopyQueue::Cell> cells(
       static_cast<CopyQueue::Cell*>(std::calloc(CopyQueue::kCells, sizeof(CopyQueue::Cell))), std::free);
   if (!cells) throw std::bad_alloc();
-  const auto rows = std::span(cells.get(), CopyQueue::kCells).last(CopyQueue::kRows);
-  auto& queue = Instance::of(env).make<CopyQueue>(slots, cells, rows);
+  auto& queue = Instance::of(env).make<CopyQueue>(slots, cells);
   exports.Set("copyQueue",
               externalBuffer(env, cells, cells.get(), CopyQueue::kCells * sizeof(CopyQueue::Cell)));
 

@@ -63,8 +63,9 @@ void punchSparseFile(Info info) {
 Napi::Value openPipe(Info info) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return number(info, -errno);
-  close(ends[1]);
-  return adopted(info, ends[0]);
+  auto result = Napi::Array::New(info.Env(), ends.size());
+  for (uint32_t i = 0; i < ends.size(); i++) result.Set(i, adopted(info, ends[i]));
+  return result;
 }
 
 pid_t peerPid(int fd) {

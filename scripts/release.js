@@ -4,8 +4,8 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { compileAddon } from '../dist/cli/build.js';
+import { basename, join } from 'node:path';
+import { compileAddon, PRELOAD_FILE } from '../dist/cli/build.js';
 
 // What Node 20 itself needs.
 const GLIBC_MINOR = 28;
@@ -19,6 +19,7 @@ const cache = process.env.XDG_CACHE_HOME || join(homedir(), '.cache');
 const toolchain = join(cache, 'soft-rdma', `gcc${GCC}-glibc2.${GLIBC_MINOR}`);
 const tool = ({ processor }, name) => join(toolchain, 'bin', `${processor}-conda-linux-gnu-${name}`);
 const prebuild = ({ arch }) => join('prebuilds', `linux-${arch}`, 'soft-rdma.glibc.node');
+const preload = ({ arch }) => join('prebuilds', `linux-${arch}`, PRELOAD_FILE);
 const run = (command, ...words) => execFileSync(command, words, { stdio: 'inherit' });
 const output = (command, ...words) => execFileSync(command, words, { encoding: 'utf8' });
 
@@ -50,16 +51,17 @@ function compile(target) {
     CMAKE_MODULE_LINKER_FLAGS: '-static-libstdc++ -static-libgcc -s',
     SOFT_RDMA_SANITIZE: '',
   });
-  run('cmake', `-DBINARY=${prebuild(target)}`, '-P', 'scripts/remove-rpath.cmake');
+  for (const file of [prebuild(target), preload(target)])
+    run('cmake', `-DBINARY=${file}`, '-P', 'scripts/remove-rpath.cmake');
 }
 
-function checkBinary(target, folder) {
-  const elf = output(tool(target, 'readelf'), '--dynamic', '--version-info', join(folder, prebuild(target)));
+function checkBinary(target, file) {
+  const elf = output(tool(target, 'readelf'), '--dynamic', '--version-info', file);
   const floor = Math.max(...Array.from(elf.matchAll(/GLIBC_2\.(\d+)/g), (match) => Number(match[1])));
   assert.ok(floor > 0 && floor <= GLIBC_MINOR, `${target.arch} needs glibc 2.${floor}`);
   assert.doesNotMatch(elf, /RPATH|RUNPATH|libstdc\+\+|libgcc/);
-  assert.match(elf, /NODELETE/);
-  console.log(`linux-${target.arch} needs glibc 2.${floor}`);
+  if (file.endsWith('.node')) assert.match(elf, /NODELETE/);
+  console.log(`${basename(file)} for linux-${target.arch} needs glibc 2.${floor}`);
 }
 
 // Looks at what was packed, not at what was built, in case npm rebuilt anything on the way.
@@ -67,7 +69,8 @@ function checkTarball(tarball) {
   const folder = mkdtempSync(join(tmpdir(), 'soft-rdma-release-'));
   try {
     run('tar', '-xzf', tarball, '-C', folder, '--strip-components=1');
-    for (const target of targets) checkBinary(target, folder);
+    for (const target of targets)
+      for (const file of [prebuild(target), preload(target)]) checkBinary(target, join(folder, file));
   } finally {
     rmSync(folder, { recursive: true });
   }

@@ -91,7 +91,8 @@ interface NativeCopy {
   /**
    * 32,768 cells of 16 bytes.
    *
-   *     cell 0    i32 cells in use, this one included; i32 policy (-1: plain copies); i32 commands refused
+   *     cell 0    i32 cells in use, this one included; i32 policy (-1: plain copies); i32 commands refused;
+   *               i32 set to 1 or 2 when a source or a target in another process could not be reached
    *     command   i32 operation; i32 source spans; i32 target spans; u32 bytes
    *     span      i32 slot; u32 length; f64 offset
    *
@@ -103,12 +104,6 @@ interface NativeCopy {
    *     3 fetch-add, 4 compare-swap
    *                 on the one aligned 8-byte source span; the old value is scattered to the target spans
    *                 (there may be none); one more cell follows them: u64 compare or add; u64 swap
-   *     5 rows, 6 ordered rows, 7 fetch rows
-   *                 a series of copies between two spans: from the first to the second, or with 7 the other way.
-   *                 `bytes` counts the rows, which are the last 256 cells: u32 place in the first span; u32 place
-   *                 in the second; u32 length. One more cell follows the spans, with the place that stands for the
-   *                 start of each. A row that leaves its span ends the series, which then counts as refused.
-
    */
   copyQueue: ArrayBuffer;
   /**
@@ -163,8 +158,7 @@ interface NativePrograms {
   mapSparseFile(fd: number, offset: number, bytes: number): ArrayBuffer | NegativeErrno;
   /** Gives the pages back. Mappings stay safe to touch. */
   punchSparseFile(fd: number, offset: number, bytes: number): void;
-  /** The blocking read end of a pipe that has no writer yet. */
-  openPipe(): number;
+  openPipe(): [read: number, write: number] | NegativeErrno;
   /** 0 if the other end has no id in our namespace. */
   channelPeerPid(fd: number): number;
   /** A slot, with no bytes, for the process at a channel's other end. `memoryFd` is its /proc/PID/mem, or -1. */

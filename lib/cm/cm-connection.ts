@@ -4,7 +4,6 @@ import type { Runtime } from '../core/runtime.js';
 import { PacketEngine } from '../engines/packet/packet-engine.js';
 import type { ConnectAttr } from '../verbs/attributes.js';
 import type { Qp } from '../verbs/objects.js';
-import { Alarm } from '../runtime/alarm.js';
 import type { Gid } from '../base/gid.js';
 import type { Device } from '../verbs/device.js';
 import {
@@ -13,12 +12,15 @@ import {
   type PathOffer,
   type QpOffer,
   type Received,
+  REFUSALS,
   RejectReason,
   SMALLEST_MTU,
+  TCP_PORT_SPACE,
 } from './cm-messages.js';
 import { Deferred } from '../base/deferred.js';
 import type { ManagementPort, Peer } from './management-port.js';
 import type { Rendezvous } from './rendezvous.js';
+import { FIRST_RESEND_US, Resender } from './resender.js';
 
 /** One side's queue pair, and its wishes. */
 export interface CmSide {
@@ -49,23 +51,12 @@ enum State {
   CLOSED,
 }
 
-const FIRST_RESEND_US = 50_000;
-const LONGEST_RESEND_US = 1_000_000;
 const DREQ_RESENDS = 4;
 const PROBE_US = 500_000;
 const DEFAULT_ACK_TIMEOUT = 19;
 const DEFAULT_DEPTH = 16;
 /** Marks a DREQ's private data as a farewell. */
 const FAREWELL = 0x62_79_65_21;
-
-const REFUSALS: Record<number, string | undefined> = {
-  [RejectReason.NO_RESOURCES]: 'the listener has no room for another connection',
-  [RejectReason.TIMEOUT]: 'the peer gave up',
-  [RejectReason.INVALID_SERVICE_ID]: 'nothing listens on that port',
-  [RejectReason.INVALID_GID]:
-    'it knows one of us by another address, as through NAT, which RoCE cannot cross; TCP can',
-  [RejectReason.CONSUMER]: 'the listener rejected the request',
-};
 
 /** One side of REQ, REP and RTU, and later of DREQ and DREP. A message is resent until it is answered. */
 export class CmConnection implements Rendezvous {
@@ -75,7 +66,7 @@ export class CmConnection implements Rendezvous {
   privateData: Buffer = Buffer.alloc(0);
   onEnd: (farewell: number | undefined) => void = () => {};
   private readonly runtime: Runtime;
-  private readonly timer: Alarm;
+  private readonly resender: Resender;
   private readonly handshake = Deferred.optional();
   private readonly forgotten = new Deferred();
   private readonly psn: number;
@@ -84,8 +75,6 @@ export class CmConnection implements Rendezvous {
   private side: CmSide | undefined;
   private peerQpNum = 0;
   private ourRequest: Request | undefined;
-  private unanswered: CmBody | undefined;
-  private resends = 0;
   private probedUs = -Infinity;
 
   /** With `theirRequest`, the peer began. */
@@ -97,7 +86,7 @@ export class CmConnection implements Rendezvous {
     this.runtime = manager.device.context.runtime;
     this.id = manager.register(this);
     this.psn = this.runtime.random32() & 0xffffff;
-    this.timer = new Alarm(this.runtime, () => this.resend());
+    this.resender = new Resender(this.runtime, (resends) => this.goesOn(resends));
     this.transaction = theirRequest?.transaction ?? BigInt(this.id) << 32n;
     if (theirRequest) this.learn(theirRequest);
   }
@@ -132,7 +121,10 @@ export class CmConnection implements Rendezvous {
     this.ask({
       ...this.offer(side),
       kind: CmKind.REQ,
+      portSpace: TCP_PORT_SPACE,
       port,
+      // It only names the connection.
+      sourcePort: 0x8000 | (this.id & 0x7fff),
       reliable: true,
       mtu: side.attr.path_mtu ?? this.manager.mtuTo(this.peer),
       ackTimeout: side.attr.timeout ?? DEFAULT_ACK_TIMEOUT,
@@ -164,7 +156,7 @@ export class CmConnection implements Rendezvous {
     const { kind } = message;
     if (state === State.REQ_SENT) this.onAnswer(message, this.ourRequest!);
     else if (message.senderId !== this.peerId) return;
-    else if (kind === CmKind.REQ && state === State.REP_SENT) this.send(this.unanswered!);
+    else if (kind === CmKind.REQ && state === State.REP_SENT) this.resender.repeat();
     else if (kind === CmKind.REP && this.ourRequest) this.send({ kind: CmKind.RTU });
     else if (kind === CmKind.RTU && state === State.REP_SENT) this.establish();
     else if (kind === CmKind.DREQ) this.onDisconnect(message);
@@ -307,7 +299,7 @@ export class CmConnection implements Rendezvous {
 
   private establish(): void {
     this.state = State.ESTABLISHED;
-    this.timer.stop();
+    this.resender.stop();
     this.handshake.resolve();
   }
 
@@ -319,7 +311,7 @@ export class CmConnection implements Rendezvous {
   private forget(): void {
     if (this.state === State.CLOSED) return;
     this.state = State.CLOSED;
-    this.timer.stop();
+    this.resender.stop();
     this.manager.forget(this);
     this.handshake.reject(
       new VerbsError('ECONNABORTED', `the handshake with ${this.remoteAddress} was given up`),
@@ -334,25 +326,13 @@ export class CmConnection implements Rendezvous {
 
   private sendUntilAnswered(state: State, body: CmBody): void {
     this.state = state;
-    this.unanswered = body;
-    this.resends = 0;
-    this.sendAndWait();
-  }
-
-  private sendAndWait(): void {
-    this.send(this.unanswered!);
-    // The jitter spreads out a crowd that was turned away together.
-    const jitter = 1 + this.runtime.random32() / 2 ** 33;
-    this.timer.start(Math.min(FIRST_RESEND_US * 2 ** this.resends, LONGEST_RESEND_US) * jitter);
+    this.resender.start(() => this.send(body));
   }
 
   /** Whoever began the handshake also ends it, by `close`, once its time is up. */
-  private resend(): void {
-    if (this.manager.device.closed || (this.state === State.DREQ_SENT && this.resends === DREQ_RESENDS)) {
-      this.end(undefined);
-      return;
-    }
-    this.resends++;
-    this.sendAndWait();
+  private goesOn(resends: number): boolean {
+    const isOver = this.manager.device.closed || (this.state === State.DREQ_SENT && resends === DREQ_RESENDS);
+    if (isOver) this.end(undefined);
+    return !isOver;
   }
 }

@@ -24,6 +24,15 @@ export const RejectReason = {
   CONSUMER: 28,
 } as const;
 
+export const REFUSALS: Record<number, string | undefined> = {
+  [RejectReason.NO_RESOURCES]: 'the listener has no room for another connection',
+  [RejectReason.TIMEOUT]: 'the peer gave up',
+  [RejectReason.INVALID_SERVICE_ID]: 'nothing listens on that port',
+  [RejectReason.INVALID_GID]:
+    'it knows one of us by another address, as through NAT, which RoCE cannot cross; TCP can',
+  [RejectReason.CONSUMER]: 'the listener rejected the request',
+};
+
 /** What each side says of its queue pair, in REQ or REP. */
 export interface QpOffer {
   qpNum: number;
@@ -33,11 +42,21 @@ export interface QpOffer {
   initiatorDepth: number;
   /** For the reader's queue pair. */
   rnrRetry: number;
+  /** Whether it takes its receives from a shared queue. */
+  srq?: boolean;
+}
+
+/** Who calls whom. */
+export interface Endpoints {
+  sourceGid: Uint8Array;
+  destinationGid: Uint8Array;
+  sourcePort: number;
 }
 
 /** The rest of a REQ. */
-export interface PathOffer {
-  /** `undefined` for a service outside RDMA-CM's TCP port space. */
+export interface PathOffer extends Endpoints {
+  portSpace: number;
+  /** `undefined` for a service outside RDMA-CM's port spaces. */
   port: number | undefined;
   reliable: boolean;
   /** An `Mtu`, unless the peer is lying. */
@@ -47,8 +66,6 @@ export interface PathOffer {
   /** For the packets of both sides. */
   trafficClass: number;
   sl: number;
-  sourceGid: Uint8Array;
-  destinationGid: Uint8Array;
 }
 
 export type CmBody = { privateData?: Uint8Array } & (
@@ -76,10 +93,11 @@ export type Received<Kind extends CmKind = CmKind> = CmMessage & {
 };
 
 /** Base version 1, the CM class, class version 2, and the method "send". */
-const MAD_PREFIX = 0x01_07_02_03;
-const BODY_OFFSET = 24;
-const TCP_PORT_SPACE = 0x0106;
+export const MAD_PREFIX = 0x01_07_02_03;
+export const BODY_OFFSET = 24;
+export const TCP_PORT_SPACE = 0x0106;
 const IP_HEADER_OFFSET = 140;
+export const IP_HEADER_BYTES = 36;
 /** How long a peer should wait for our answers (4.096 µs × 2^20), and how often it may ask. */
 const RESPONSE_TIMEOUT = 20;
 const MAX_CM_RETRIES = 15;
@@ -87,7 +105,7 @@ const TARGET_ACK_DELAY = 15;
 const IPV4_GID_PREFIX = Buffer.from('00000000000000000000ffff', 'hex');
 
 const PRIVATE_DATA_OFFSET: Record<CmKind, number> = {
-  [CmKind.REQ]: IP_HEADER_OFFSET + 36,
+  [CmKind.REQ]: IP_HEADER_OFFSET + IP_HEADER_BYTES,
   [CmKind.REJ]: 84,
   [CmKind.REP]: 36,
   [CmKind.RTU]: 8,
@@ -103,7 +121,7 @@ export function privateDataRoom(kind: CmKind): number {
 }
 
 function encodeRequest(body: Buffer, request: CmHeader & QpOffer & PathOffer, guid: bigint): void {
-  body.writeUInt16BE(TCP_PORT_SPACE, 12);
+  body.writeUInt16BE(request.portSpace, 12);
   body.writeUInt16BE(request.port ?? 0, 14);
   body.writeBigUInt64BE(guid, 16);
   body.writeUIntBE(request.qpNum, 32, 3);
@@ -114,7 +132,7 @@ function encodeRequest(body: Buffer, request: CmHeader & QpOffer & PathOffer, gu
   body[47] = (RESPONSE_TIMEOUT << 3) | request.retryCount;
   body.writeUInt16BE(0xffff, 48); // The default partition.
   body[50] = (request.mtu << 4) | request.rnrRetry;
-  body[51] = MAX_CM_RETRIES << 4;
+  body[51] = (MAX_CM_RETRIES << 4) | (request.srq ? 8 : 0);
   body.writeUInt32BE(0xffffffff, 52); // RoCE has no LIDs.
   body.set(request.sourceGid, 56);
   body.set(request.destinationGid, 72);
@@ -122,14 +140,25 @@ function encodeRequest(body: Buffer, request: CmHeader & QpOffer & PathOffer, gu
   body[93] = 64; // The hop limit.
   body[94] = request.sl << 4;
   body[95] = request.ackTimeout << 3;
+  writeIpHeader(body.subarray(IP_HEADER_OFFSET), request);
+}
 
-  const ip = body.subarray(IP_HEADER_OFFSET);
-  const ipv4 = IPV4_GID_PREFIX.equals(request.sourceGid.subarray(0, 12));
+/** RDMA-CM starts the private data of a request with this. */
+export function writeIpHeader(ip: Buffer, { sourceGid, destinationGid, sourcePort }: Endpoints): void {
+  const ipv4 = IPV4_GID_PREFIX.equals(sourceGid.subarray(0, 12));
   const start = ipv4 ? 12 : 0;
   ip[1] = ipv4 ? 0x40 : 0x60;
-  ip.writeUInt16BE(0x8000 | (request.senderId & 0x7fff), 2); // A source port, which only names the connection.
-  ip.set(request.sourceGid.subarray(start), 4 + start);
-  ip.set(request.destinationGid.subarray(start), 20 + start);
+  ip.writeUInt16BE(sourcePort, 2);
+  ip.set(sourceGid.subarray(start), 4 + start);
+  ip.set(destinationGid.subarray(start), 20 + start);
+}
+
+export function readIpHeader(ip: Buffer): Endpoints {
+  const gidAt = (at: number): Buffer =>
+    ip[1] >> 4 === 4
+      ? Buffer.concat([IPV4_GID_PREFIX, ip.subarray(at + 12, at + 16)])
+      : ip.subarray(at, at + 16);
+  return { sourceGid: gidAt(4), destinationGid: gidAt(20), sourcePort: ip.readUInt16BE(2) };
 }
 
 function encodeReply(body: Buffer, reply: QpOffer, guid: bigint): void {
@@ -138,7 +167,7 @@ function encodeReply(body: Buffer, reply: QpOffer, guid: bigint): void {
   body[24] = reply.responderResources;
   body[25] = reply.initiatorDepth;
   body[26] = TARGET_ACK_DELAY << 3;
-  body[27] = reply.rnrRetry << 5;
+  body[27] = (reply.rnrRetry << 5) | (reply.srq ? 16 : 0);
   body.writeBigUInt64BE(guid, 28);
 }
 
@@ -172,7 +201,10 @@ function decodeBody(kind: CmKind, body: Buffer): CmBody {
     case CmKind.REQ:
       return {
         kind,
-        port: body.readUIntBE(8, 6) === TCP_PORT_SPACE ? body.readUInt16BE(14) : undefined,
+        portSpace: body.readUInt16BE(12),
+        port: body.readUInt32BE(8) === 0 ? body.readUInt16BE(14) : undefined,
+        sourcePort: body.readUInt16BE(IP_HEADER_OFFSET + 2),
+        srq: (body[51] & 8) !== 0,
         qpNum: body.readUIntBE(32, 3),
         responderResources: body[35],
         initiatorDepth: body[39],
@@ -195,6 +227,7 @@ function decodeBody(kind: CmKind, body: Buffer): CmBody {
         responderResources: body[24],
         initiatorDepth: body[25],
         rnrRetry: body[27] >> 5,
+        srq: (body[27] & 16) !== 0,
       };
     case CmKind.REJ:
       return { kind, reason: body.readUInt16BE(10) };

@@ -4,6 +4,7 @@ import { readGrh } from '../core/ip-header.js';
 import { GRH_BYTES, MANAGEMENT_QPN } from '../base/limits.js';
 import { replyPort } from '../links/format/arrival.js';
 import type { Ah, Cq, Mr, Qp } from '../verbs/objects.js';
+import type { AhAttr } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
 import {
   type CmMessage,
@@ -56,17 +57,18 @@ export class ManagementPort {
   }
 
   send(message: CmMessage, peer: Peer): void {
+    const to = { dgid: peer.gid.toString(), udp_port: peer.udpPort, sgid_index: peer.sgidIndex };
+    this.post(encodeCm(message, this.guid), to);
+  }
+
+  post(mad: Buffer, to: AhAttr): void {
     if (this.qp.closed || this.qp.sq_free === 0) return;
-    const ah = this.qp.pd.create_ah({
-      dgid: peer.gid.toString(),
-      udp_port: peer.udpPort,
-      sgid_index: peer.sgidIndex,
-    });
+    const ah = this.qp.pd.create_ah(to);
     this.qp.post_send({
       wr_id: ah,
       opcode: WrOpcode.SEND,
       send_flags: SendFlags.SIGNALED | SendFlags.INLINE,
-      sg_list: [encodeCm(message, this.guid)],
+      sg_list: [mad],
       ah,
       remote_qpn: MANAGEMENT_QPN,
       remote_qkey: MANAGEMENT_QKEY,

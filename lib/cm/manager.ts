@@ -10,6 +10,7 @@ import {
   type Received,
   RejectReason,
   SMALLEST_MTU,
+  TCP_PORT_SPACE,
 } from './cm-messages.js';
 import { ManagementPort, type Peer } from './management-port.js';
 import { signOfNat } from './nat.js';
@@ -175,7 +176,7 @@ export class ConnectionManager implements CmHost {
   }
 
   private onRequest(request: Received<CmKind.REQ>, peer: Peer): void {
-    const service = request.port === undefined ? undefined : this.services.get(request.port);
+    const service = request.portSpace === TCP_PORT_SPACE ? this.services.get(request.port ?? 0) : undefined;
     if (!service) this.refuse(request, peer, RejectReason.INVALID_SERVICE_ID);
     else if (!request.reliable) this.refuse(request, peer, RejectReason.INVALID_TRANSPORT);
     else if (request.mtu < SMALLEST_MTU || request.mtu > Math.min(service.mtu ?? Infinity, this.mtuTo(peer)))

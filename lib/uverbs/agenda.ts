@@ -13,7 +13,7 @@ export class Agenda {
   readonly starved = new Set<{ retry(): boolean }>();
   /** Queue pairs in ERR. A receive that is posted to one has to be flushed, and rings no doorbell. */
   private readonly failed = new Set<{ flushReceives(): boolean }>();
-  private readonly lookTimer = reactor.timer(() => this.lookAtFailed());
+  private readonly lookTimer = reactor.timer(() => this.look());
   private lookUs = FIRST_LOOK_US;
   private tasks: Task[] = [];
   /** Someone is going to call `performAll`. */
@@ -46,18 +46,35 @@ export class Agenda {
     if (this.failed.has(qp)) return;
     this.failed.add(qp);
     qp.flushReceives();
-    if (this.lookUs === FIRST_LOOK_US && this.lookTimer.running) return;
-    this.lookUs = FIRST_LOOK_US;
-    this.lookTimer.start(FIRST_LOOK_US);
+    this.lookSoon();
+  }
+
+  watchStarved(feed: { retry(): boolean }): void {
+    if (this.starved.has(feed)) return;
+    this.starved.add(feed);
+    this.lookSoon();
+  }
+
+  /** Returns whether any had a receive. */
+  retryStarved(): boolean {
+    return this.starved.size > 0 && [...this.starved].filter((feed) => feed.retry()).length > 0;
   }
 
   unwatchFailed(qp: { flushReceives(): boolean }): void {
     this.failed.delete(qp);
   }
 
-  private lookAtFailed(): void {
+  private lookSoon(): void {
+    if (this.lookUs === FIRST_LOOK_US && this.lookTimer.running) return;
+    this.lookUs = FIRST_LOOK_US;
+    this.lookTimer.start(FIRST_LOOK_US);
+  }
+
+  /** Ever more rarely, so that a device with nothing else to do stays idle. */
+  private look(): void {
+    this.retryStarved();
     const found = [...this.failed].filter((qp) => qp.flushReceives()).length > 0;
     this.lookUs = found ? FIRST_LOOK_US : Math.min(2 * this.lookUs, RAREST_LOOK_US);
-    if (this.failed.size > 0) this.lookTimer.start(this.lookUs);
+    if (this.failed.size + this.starved.size > 0) this.lookTimer.start(this.lookUs);
   }
 }

@@ -1,5 +1,6 @@
 import { descriptorOrThrow, orThrow, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
+import { claimed } from './abi/layout.js';
 import { BELLS, HANDLES, HandleState, ProcessWord } from './protocol.js';
 
 const PAGE_BYTES = (ProcessWord.HANDLES + HANDLES) * 4;
@@ -48,7 +49,7 @@ export class Doorbells {
   }
 
   state(handle: number): HandleState {
-    return Atomics.load(this.words, ProcessWord.HANDLES + handle);
+    return claimed(Atomics.load(this.words, ProcessWord.HANDLES + handle));
   }
 
   setState(handle: number, state: HandleState): void {

@@ -1,5 +1,5 @@
 import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
-import { descriptorOrThrow, VerbsError } from '../base/errors.js';
+import { orThrow, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
 import { reactor } from '../runtime/reactor.js';
 import type { DeviceFile } from './file.js';
@@ -11,7 +11,9 @@ const scratch = Buffer.alloc(1 << 16);
 /** A pipe of records of one size, which the program reads by itself. It ends when the device dies. */
 export class EventFile implements DeviceFile {
   readonly kind = FileKind.EVENTS;
-  private readonly theirs = descriptorOrThrow(native.openPipe(), 'make a pipe');
+  private readonly theirs: number;
+  /** Keeps the pipe from ending while anyone can read it. */
+  private readonly writeEnd: number;
   /** Opened anew, so that it never blocks whatever the program does to its own end. It reads too. */
   private readonly fd: number;
   /** What the pipe had no room for. */
@@ -20,10 +22,11 @@ export class EventFile implements DeviceFile {
   private closed = false;
 
   constructor(private readonly recordBytes: number) {
+    [this.theirs, this.writeEnd] = orThrow(native.openPipe(), 'make a pipe');
     try {
       this.fd = openSync(`/proc/self/fd/${this.theirs}`, constants.O_RDWR | constants.O_NONBLOCK);
     } catch (cause) {
-      native.close(this.theirs);
+      for (const end of [this.theirs, this.writeEnd]) native.close(end);
       throw new VerbsError('EMFILE', 'the device cannot open another pipe', { cause });
     }
   }
@@ -48,8 +51,11 @@ export class EventFile implements DeviceFile {
   }
 
   close(): void {
-    if (!this.closed) closeSync(this.fd);
+    if (this.closed) return;
     this.closed = true;
+    closeSync(this.fd);
+    // On Linux a thread that is reading goes on waiting when another closes the descriptor.
+    reactor.watch(this.writeEnd, 'loop', () => reactor.close(this.writeEnd));
     this.retry.stop();
   }
 

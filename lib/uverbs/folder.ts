@@ -37,6 +37,8 @@ function contents(run: Run): Record<string, string> {
     [`${port}/rate`]: '100 Gb/sec (4X EDR)',
     [`${port}/pkeys/0`]: '0xffff',
     ...Object.fromEntries(gids),
+    [`${port}/gids/${run.gids.length}`]: inGroups(new Uint8Array(16)),
+    [`${port}/gid_attrs/types/${run.gids.length}`]: 'IB/RoCE v1',
   };
 }
 

@@ -20,6 +20,7 @@ export class Nic {
 
   constructor() {
     reactor.prepare();
+    reactor.spins = false;
     const epochUs = performance.timeOrigin * 1000;
     const hostGid = randomHostGid(reactor);
     this.device = openDeviceIn({ runtime: reactor, epochUs, hostGid, reachesHost: false, networks: [] }, {});

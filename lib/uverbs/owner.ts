@@ -1,3 +1,4 @@
+import type { Gid } from '../base/gid.js';
 import type { Memory } from '../core/memory/memory.js';
 import type { Doorbells } from './doorbells.js';
 import type { DeviceFile } from './file.js';
@@ -9,6 +10,8 @@ export interface Owner {
   readonly nic: Nic;
   readonly run: Run;
   readonly doorbells: Doorbells;
+  /** The address that its latest UD id of the connection manager has. */
+  datagramAddress?: Gid;
   /** Prints a line on the run's standard error. */
   explain(text: string, qpNum?: number): void;
   fileAt(fd: number): DeviceFile | undefined;

@@ -4,7 +4,7 @@ import { hex, invalid, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
 import { Memory } from '../core/memory/memory.js';
 import { closeAttached, type Channel } from '../links/channel.js';
-import type { Given } from './abi/layout.js';
+import { claimed, type Given } from './abi/layout.js';
 import { Doorbells } from './doorbells.js';
 import { Call, Question, RoutineRefusal, type DeviceFile } from './file.js';
 import type { Nic } from './nic.js';
@@ -70,7 +70,7 @@ export class Program implements Owner {
   }
 
   explain(text: string, qpNum?: number): void {
-    this.run.explain(`${this.name}${qpNum === undefined ? '' : ` QP ${hex(qpNum)}`}: ${text}`);
+    this.run.explain(`${this.name}${qpNum === undefined ? '' : ` QP ${qpNum} (${hex(qpNum)})`}: ${text}`);
   }
 
   fileAt(fd: number): DeviceFile | undefined {
@@ -92,7 +92,7 @@ export class Program implements Owner {
   }
 
   private receive(message: Buffer): void {
-    if (message[0] === (Ask.WAKE as number)) {
+    if (claimed<Ask>(message[0]) === Ask.WAKE) {
       this.nic.scheduler.wake();
       return;
     }
@@ -100,9 +100,9 @@ export class Program implements Owner {
     try {
       const { ask, finding, fetchedBytes, fd, file } = REQUEST.read(message);
       const end = Math.max(REQUEST.bytes, message.length - fetchedBytes);
-      call = new Call(message.subarray(REQUEST.bytes, end), finding, message.subarray(end));
+      call = new Call(message.subarray(REQUEST.bytes, end), claimed(finding), message.subarray(end));
       this.nic.scheduler.catchUp(this.doorbells);
-      this.serve(ask, call, fd, file);
+      this.serve(claimed(ask), call, fd, file);
     } catch (error) {
       this.refuse(error, call);
     }
@@ -113,7 +113,7 @@ export class Program implements Owner {
     if (ask === Ask.COMMAND) this.execute(call, fd);
     else if (ask === Ask.OPEN) {
       call.name = 'open';
-      this.give(this.openFile(file, this), 0n, Buffer.alloc(0));
+      this.give(this.openFile(claimed(file), this), 0n, Buffer.alloc(0));
     } else if (ask === Ask.DEVICE_PAGE) sendReply(channel, {}, undefined, this.nic.scheduler.pageFd);
     else {
       if (ask === Ask.NAME) this.rename(fd, file);

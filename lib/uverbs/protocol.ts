@@ -61,6 +61,9 @@ export const enum ProcessWord {
   HANDLES = 1024,
 }
 
+/** In the last word of a completion. */
+export const WITHDRAWN = 1 << 24;
+
 export const BELLS = 1024;
 export const HANDLES = 1 << 19;
 

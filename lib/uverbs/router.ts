@@ -53,7 +53,9 @@ export class Router {
   /** The run of each of the programs' queue pairs. */
   readonly runOfQp = new Map<number, Run>();
   /** The run that a packet from the network for queue pair 1 is meant for. */
-  runOfManagement: (network: NetworkLink, packet: Buffer) => Run | undefined = () => undefined;
+  runOfManagement: (network: NetworkLink, source: Gid, packet: Buffer) => Run | undefined = () => undefined;
+  /** A host has said that no device is at this address. */
+  onPortClosed: (gid: Gid) => void = () => {};
   private readonly networks = new Map<NetworkLink, number>();
   private readonly memberships = new Map<string, number>();
   private readonly itineraries = new WeakMap<Path, Itinerary>();
@@ -81,6 +83,7 @@ export class Router {
     const network =
       [...this.networks.keys()].find(({ gid }) => gid.equals(address)) ??
       new UdpLink(this.context, deliver, address, { port: ROCE_PORT, offload: true, capture: undefined });
+    network.onPortClosed = (gid) => this.onPortClosed(gid);
     this.networks.set(network, (this.networks.get(network) ?? 0) + 1);
     return network;
   }
@@ -158,7 +161,7 @@ export class Router {
     let run = this.runOfQp.get(qpn);
     if (run !== undefined && !run.isWatched) return run.network === network;
     const packet = Buffer.from(view.buffer, offset, bytes);
-    if (qpn === MANAGEMENT_QPN) run = this.runOfManagement(network, packet);
+    if (qpn === MANAGEMENT_QPN) run = this.runOfManagement(network, envelope.source, packet);
     else if (envelope.destination.isMulticast)
       run = [...this.runs].find((other) => other.network === network && other.isWatched);
     else if (run?.network !== network) return false;

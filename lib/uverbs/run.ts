@@ -20,10 +20,14 @@ export interface LocalAddress {
 
 export const LOOPBACK = Gid.fromIpv4([127, 0, 0, 1]);
 
-export function hostAddresses(): LocalAddress[] {
+function hostAddresses(): LocalAddress[] {
   return native
     .localAddresses()
     .map(({ gid, label }) => ({ gid: Gid.fromBytes(gid), netdev: label.split(':')[0] }));
+}
+
+function clockUs(): number {
+  return performance.timeOrigin * 1000 + reactor.nowUs();
 }
 
 export function isLoopback(gid: Gid): boolean {
@@ -69,7 +73,6 @@ export class Run {
       ...options.faults,
     };
     this.dice = new Dice(options.seed);
-    const clockUs = (): number => performance.timeOrigin * 1000 + reactor.nowUs();
     this.capture = options.capture === undefined ? undefined : new Capture(options.capture, clockUs);
   }
 

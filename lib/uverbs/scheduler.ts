@@ -85,7 +85,7 @@ export class Scheduler {
     let worked = false;
     agenda.attend();
     for (let index = 0; index < programs.length; index++) if (programs[index].serve(false)) worked = true;
-    if (agenda.starved.size > 0) for (const feed of [...agenda.starved]) if (feed.retry()) worked = true;
+    if (agenda.retryStarved()) worked = true;
     return agenda.performAll() || worked;
   }
 

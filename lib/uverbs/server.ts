@@ -4,6 +4,8 @@ import { Gid } from '../base/gid.js';
 import { closeAttached, type Channel } from '../links/channel.js';
 import { ChannelServer } from '../links/channel-server.js';
 import { reactor } from '../runtime/reactor.js';
+import { CmFile } from './cm/commands.js';
+import { Switchboard } from './cm/switchboard.js';
 import { encodeControl, isControl, type FromDevice, type RunOptions, type ToDevice } from './control.js';
 import type { DeviceFile } from './file.js';
 import { makeFolder, removeFolder } from './folder.js';
@@ -28,6 +30,7 @@ interface Lease {
 export class DeviceServer {
   private readonly listener: ChannelServer;
   private readonly nic = new Nic();
+  private readonly switchboard = new Switchboard(this.nic);
   private readonly leases = new Map<string, Lease>();
   private readonly controls = new Set<Channel>();
   private readonly firstCall = reactor.timer(() => this.closeIfUnused());
@@ -128,6 +131,7 @@ export class DeviceServer {
 
   private open(kind: FileKind, owner: Owner): DeviceFile {
     if (kind === FileKind.VERBS) return new VerbsFile(owner);
+    if (kind === FileKind.CONNECTION_MANAGER) return new CmFile(owner, this.switchboard);
     throw invalid(`there is no device file of kind ${kind}`);
   }
 

@@ -8,20 +8,9 @@
 namespace soft_rdma {
 namespace {
 
-enum Operation : uint8_t {
-  kCopy,
-  kOrdered,
-  kStaging,
-  kFetchAdd,
-  kCompareSwap,
-  kRowsOut,
-  kOrderedRowsOut,
-  kRowsIn
-};
+enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap };
 
 bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
-
-bool isSeries(uint32_t operation) { return operation >= kRowsOut && operation <= kRowsIn; }
 
 }  // namespace
 
@@ -85,19 +74,14 @@ void CopyQueue::run() {
                                                                CopyPolicy* policy) {
   const Command command = cell->command;
   const size_t spans = size_t{command.sources} + command.targets;
-  const size_t cells = 1 + spans + (isAtomic(command.operation) || isSeries(command.operation) ? 1 : 0);
+  const size_t cells = 1 + spans + (isAtomic(command.operation) ? 1 : 0);
   if (cells > static_cast<size_t>(end - cell)) {
     refuse();
     return end;
   }
   if (pieces_.size() < spans) pieces_.resize(spans);
-  bool done = false;
-  if (isSeries(command.operation)) {
-    done = runSeries(command, cell + 1, policy);
-  } else {
-    done = isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
-  }
-
+  const bool done =
+      isAtomic(command.operation) ? runAtomic(command, cell + 1) : runCopy(command, cell + 1, policy);
   if (!done && !runForeign(command, cell + 1)) refuse();
   return cell + cells;
 }
@@ -137,42 +121,6 @@ void CopyQueue::run() {
   copy(targets, sources, command.bytes, command.operation == kOrdered,
        command.operation == kStaging ? nullptr : policy);
   return true;
-}
-
-[[gnu::always_inline]] inline bool CopyQueue::runSeries(const Command& command, const Cell* spans,
-                                                        CopyPolicy* policy) {
-  if (command.sources != 1 || command.targets != 1 || command.bytes > rows_.size()) return false;
-  Piece first;
-  Piece second;
-  if (!slots_.resolve(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, first) ||
-      !slots_.resolve(spans[1].span.slot, spans[1].span.offset, spans[1].span.bytes, second)) {
-    return false;
-  }
-  const Row origin = spans[2].row;
-  const bool ordered = command.operation == kOrderedRowsOut;
-  const bool inward = command.operation == kRowsIn;
-  size_t tinyBytes = 0;
-  bool inside = true;
-  for (const Cell& cell : rows_.first(command.bytes)) {
-    const size_t bytes = cell.row.bytes;
-    const size_t inFirst = cell.row.first - origin.first;
-    const size_t inSecond = cell.row.second - origin.second;
-    inside = inFirst + bytes <= first.bytes && inSecond + bytes <= second.bytes;
-    if (!inside) [[unlikely]]
-      break;
-    if (bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
-      uint8_t* const ours = first.data + inFirst;
-      uint8_t* const theirs = second.data + inSecond;
-      copyCached(inward ? ours : theirs, inward ? theirs : ours, bytes, ordered);
-      tinyBytes += bytes;
-    } else {
-      const Piece ours = first.part(inFirst, bytes);
-      const Piece theirs = second.part(inSecond, bytes);
-      copy({inward ? &ours : &theirs, 1}, {inward ? &theirs : &ours, 1}, bytes, ordered, policy);
-    }
-  }
-  if (policy != nullptr) policy->countCached(tinyBytes);
-  return inside;
 }
 
 bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {

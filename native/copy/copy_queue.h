@@ -16,8 +16,6 @@ namespace soft_rdma {
 class CopyQueue {
  public:
   static constexpr uint32_t kCells = 32768;
-  // The last cells hold the rows of a series.
-  static constexpr uint32_t kRows = 256;
 
   struct Header {
     uint32_t cellsInUse;
@@ -41,22 +39,15 @@ class CopyQueue {
     uint64_t compareOrAdd;
     uint64_t swap;
   };
-  struct Row {
-    uint32_t first;
-    uint32_t second;
-    uint32_t bytes;
-  };
   union Cell {
     Header header;
     Command command;
     Span span;
     Operands operands;
-    Row row;
   };
   static_assert(sizeof(Cell) == 16);
 
-  CopyQueue(Slots& slots, std::shared_ptr<Cell> cells, std::span<const Cell> rows)
-      : slots_(slots), cells_(std::move(cells)), rows_(rows) {}
+  CopyQueue(Slots& slots, std::shared_ptr<Cell> cells) : slots_(slots), cells_(std::move(cells)) {}
 
   uint32_t addPolicy(std::unique_ptr<CopyPolicy> policy);
   // Null unless `id` names a policy.
@@ -72,7 +63,6 @@ class CopyQueue {
   const Cell* runCommand(const Cell* cell, const Cell* end, CopyPolicy* policy);
   bool resolve(const Cell* cell, std::span<Piece> pieces, size_t bytes);
   bool runCopy(const Command& command, const Cell* spans, CopyPolicy* policy);
-  bool runSeries(const Command& command, const Cell* spans, CopyPolicy* policy);
   void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
             CopyPolicy* policy);
   bool runAtomic(const Command& command, const Cell* spans);
@@ -81,7 +71,6 @@ class CopyQueue {
 
   Slots& slots_;
   std::shared_ptr<Cell> cells_;
-  std::span<const Cell> rows_;
   std::vector<std::unique_ptr<CopyPolicy>> policies_;
   // The current command's spans. They are checked and kept here, where no copy can change them.
   std::vector<Piece> pieces_;

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 
@@ -13,7 +14,14 @@
 namespace soft_rdma::preload {
 namespace {
 
-using Poll = int (*)(void* cq, int most, void* completions);
+// struct ibv_wc. In its last byte, which is padding, the device marks those of a queue pair that has been
+// reset.
+struct Completion {
+  uint8_t fields[47];
+  uint8_t withdrawn;
+};
+
+using Poll = int (*)(void* cq, int most, Completion* completions);
 
 // The start of struct ibv_context, which is fixed because verbs.h calls through it.
 struct Context {
@@ -56,9 +64,13 @@ struct Reregistration {
 
 std::atomic<Poll> providersPoll;
 
-int poll(void* cq, int most, void* completions) {
-  const int count = providersPoll.load(std::memory_order_relaxed)(cq, most, completions);
-  if (count != 0) return count;
+int poll(void* cq, int most, Completion* completions) {
+  while (const int count = providersPoll.load(std::memory_order_relaxed)(cq, most, completions)) {
+    if (count < 0) return count;
+    const Completion* end = std::remove_if(completions, completions + count,
+                                           [](const Completion& one) { return one.withdrawn != 0; });
+    if (end != completions) return static_cast<int>(end - completions);
+  }
   if (deviceHasDied()) return -EIO;
   giveWay();
   return 0;

@@ -100,10 +100,10 @@ function isInForeground(): boolean {
   return group === foreground;
 }
 
-function forwardSignals(child: ChildProcess): void {
+function forwardSignals(forward: (signal: NodeJS.Signals) => void): void {
   for (const signal of FORWARDED) {
     process.on(signal, () => {
-      if ((signal !== 'SIGINT' && signal !== 'SIGQUIT') || !isInForeground()) child.kill(signal);
+      if ((signal !== 'SIGINT' && signal !== 'SIGQUIT') || !isInForeground()) forward(signal);
     });
   }
 }
@@ -129,8 +129,8 @@ export async function run(args: string[]): Promise<void> {
   if (warning !== undefined) print(warning);
 
   const link = await DeviceLink.open(options, print);
+  forwardSignals((signal) => child.kill(signal));
   const child = spawn(command, words, { stdio: 'inherit', env: environment(link, library) });
-  forwardSignals(child);
   link.onDeath = () => {
     print('the device has died, so every call on it now fails');
     rmSync(link.folder, { recursive: true, force: true });

@@ -84,6 +84,13 @@ export function all<const Type extends Field, const Name extends string>(
   return Object.fromEntries(names.map((name) => [name, type])) as Record<Name, Type>;
 }
 
+/** A program's number for a member of an enum. Whoever takes it has to expect any other number too. */
+// oxlint-disable-next-line typescript/no-unnecessary-type-parameters
+export function claimed<Enum extends number>(value: number): Enum {
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion
+  return value as Enum;
+}
+
 export function words(...values: number[]): Buffer {
   return Buffer.from(Uint32Array.from(values).buffer);
 }

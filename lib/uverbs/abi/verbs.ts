@@ -13,7 +13,7 @@ export const EXTENDED_HEADER = new Layout({
 });
 
 export const HANDLE = new Layout({ handle: 'u32' });
-export const PORT = new Layout({ port_num: 'u8' });
+export const QUERY_PORT = new Layout({ port_num: 'u8' });
 /** Where to map a ring. */
 export const MMINFO = new Layout({ offset: 'u64', size: 'u32', pad: 4 });
 
@@ -125,29 +125,41 @@ export const enum RingWord {
   ENTRIES = 96,
 }
 
-/** The words of `struct rxe_send_wqe`. Those from 6 on depend on the opcode. */
+/** The words of `struct rxe_send_wqe`. */
 export const enum SendWord {
   OPCODE = 3,
   FLAGS,
   IMMEDIATE,
   REMOTE_ADDR,
   RKEY = 8,
-  COMPARE_ADD = 8,
-  SWAP = 10,
-  ATOMIC_RKEY = 12,
-  REMOTE_QPN = 6,
-  REMOTE_QKEY,
-  AH = 9,
-  WINDOW_ADDR = 6,
-  WINDOW_LENGTH = 8,
-  REGION_LKEY = 10,
-  WINDOW_RKEY,
-  NEW_RKEY,
-  WINDOW_ACCESS,
   LENGTH = 46,
   SGE_COUNT = 49,
   /** Entries of four words, or inline bytes. */
   DATA = 52,
+}
+
+/** What an atomic has in place of `SendWord.RKEY`. */
+export const enum AtomicWord {
+  COMPARE_ADD = 8,
+  SWAP = 10,
+  RKEY = 12,
+}
+
+/** What a UD send has in place of the remote address. */
+export const enum DatagramWord {
+  REMOTE_QPN = 6,
+  REMOTE_QKEY,
+  AH = 9,
+}
+
+/** What a bind has there. */
+export const enum BindWord {
+  ADDR = 6,
+  LENGTH = 8,
+  REGION_LKEY = 10,
+  WINDOW_RKEY,
+  NEW_RKEY,
+  ACCESS,
 }
 
 /** The words of `struct rxe_recv_wqe`. */

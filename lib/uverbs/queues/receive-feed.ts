@@ -25,7 +25,7 @@ export class ReceiveFeed {
     queue.refill = () => {
       // Not `queue.publish`, which would run other waiting requesters in the middle of this one.
       if (this.take()) queue.ring.publish(queue.posted);
-      else agenda.starved.add(this);
+      else agenda.watchStarved(this);
     };
   }
 

@@ -2,7 +2,8 @@ import { MwType, QpType, SendFlags, WrOpcode } from '../../base/constants.js';
 import { hex, invalid, VerbsError } from '../../base/errors.js';
 import type { Ah, Mr, Mw, Qp } from '../../verbs/objects.js';
 import type { SendWr, Sge } from '../../verbs/work-requests.js';
-import { SendWord } from '../abi/verbs.js';
+import { claimed } from '../abi/layout.js';
+import { AtomicWord, BindWord, DatagramWord, SendWord } from '../abi/verbs.js';
 import { addressAt, swapBytes, type Ring, type RingFile } from './ring.js';
 import { Ticket } from './ticket.js';
 
@@ -107,7 +108,7 @@ export class SendFeed {
   }
 
   private postChecked(words: Int32Array, at: number, ticket: Ticket, flags: number): void {
-    const opcode: WrOpcode = words[at + SendWord.OPCODE];
+    const opcode = claimed<WrOpcode>(words[at + SendWord.OPCODE]);
     if (opcode === WrOpcode.BIND_MW) {
       this.bind(words, at, ticket, flags & ~INLINE);
       return;
@@ -118,18 +119,18 @@ export class SendFeed {
     request.wr_id = ticket;
     request.opcode = opcode;
     request.send_flags = this.readData(words, at, opcode, flags);
-    request.imm_data = swapBytes(immediate);
-    request.invalidate_rkey = immediate;
+    request.imm_data = swapBytes(immediate) >>> 0;
+    request.invalidate_rkey = immediate >>> 0;
     if (this.qp.qp_type === QpType.UD) {
-      request.remote_qpn = words[at + SendWord.REMOTE_QPN] & 0xffffff;
-      request.remote_qkey = words[at + SendWord.REMOTE_QKEY];
-      request.ah = this.directory.addressHandle(words[at + SendWord.AH], request.remote_qpn);
+      request.remote_qpn = words[at + DatagramWord.REMOTE_QPN] & 0xffffff;
+      request.remote_qkey = words[at + DatagramWord.REMOTE_QKEY] >>> 0;
+      request.ah = this.directory.addressHandle(words[at + DatagramWord.AH], request.remote_qpn);
     }
     request.remote_addr = exactAt(words, at + SendWord.REMOTE_ADDR);
-    request.rkey = words[at + (atomic ? SendWord.ATOMIC_RKEY : SendWord.RKEY)];
+    request.rkey = words[at + (atomic ? AtomicWord.RKEY : SendWord.RKEY)] >>> 0;
     if (atomic) {
-      request.compare_add = exactAt(words, at + SendWord.COMPARE_ADD);
-      request.swap = exactAt(words, at + SendWord.SWAP);
+      request.compare_add = exactAt(words, at + AtomicWord.COMPARE_ADD);
+      request.swap = exactAt(words, at + AtomicWord.SWAP);
     }
     // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `post_send` checks it
     this.qp.post_send(request as SendWr);
@@ -163,18 +164,18 @@ export class SendFeed {
       const sge = list[index];
       sge.addr = addressAt(words, entry);
       sge.length = words[entry + 2] >>> 0;
-      sge.lkey = words[entry + 3];
+      sge.lkey = words[entry + 3] >>> 0;
     }
     request.sg_list = list;
     return flags & ~INLINE;
   }
 
   private bind(words: Int32Array, at: number, ticket: Ticket, flags: number): void {
-    const windowKey = words[at + SendWord.WINDOW_RKEY];
+    const windowKey = words[at + BindWord.WINDOW_RKEY];
     const mw = this.directory.windowWithKey(windowKey);
     if (mw === undefined) throw invalid(`no window of this context has the key ${hex(windowKey)}`);
-    const regionKey = words[at + SendWord.REGION_LKEY];
-    const length = addressAt(words, at + SendWord.WINDOW_LENGTH);
+    const regionKey = words[at + BindWord.REGION_LKEY];
+    const length = addressAt(words, at + BindWord.LENGTH);
     const mr = length === 0 ? undefined : this.directory.regionWithKey(regionKey);
     if (length > 0 && mr === undefined)
       throw invalid(`no region of this context has the key ${hex(regionKey)}`);
@@ -182,11 +183,17 @@ export class SendFeed {
       wr_id: ticket,
       send_flags: flags,
       mr,
-      addr: addressAt(words, at + SendWord.WINDOW_ADDR),
-      length: Number(exactAt(words, at + SendWord.WINDOW_LENGTH)),
-      mw_access_flags: words[at + SendWord.WINDOW_ACCESS],
+      addr: addressAt(words, at + BindWord.ADDR),
+      length: Number(exactAt(words, at + BindWord.LENGTH)),
+      mw_access_flags: words[at + BindWord.ACCESS],
     };
     if (mw.type === MwType.TYPE_1) this.qp.bind_mw(mw, binding);
-    else this.qp.post_send({ ...binding, opcode: WrOpcode.BIND_MW, mw, rkey: words[at + SendWord.NEW_RKEY] });
+    else
+      this.qp.post_send({
+        ...binding,
+        opcode: WrOpcode.BIND_MW,
+        mw,
+        rkey: words[at + BindWord.NEW_RKEY] >>> 0,
+      });
   }
 }

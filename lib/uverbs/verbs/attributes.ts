@@ -51,7 +51,8 @@ export function portAttributes({ nic, run }: Owner, port: number): Buffer {
     ...nic.device.query_port(),
     state: run.network?.isRunning === false ? PortState.DOWN : PortState.ACTIVE,
     port_cap_flags: CM_SUPPORTED | IP_BASED_GIDS,
-    gid_tbl_len: run.gids.length,
+    // As on Linux, the table has room to spare.
+    gid_tbl_len: run.gids.length + 1,
     active_mtu: mtuCode(run.mtuBytes),
     max_vl_num: 1,
     active_width: WIDTH_4X,

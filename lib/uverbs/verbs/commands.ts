@@ -1,7 +1,7 @@
 import { badArgument, invalid, VerbsError } from '../../base/errors.js';
 import { Gid } from '../../base/gid.js';
 import { Mr, Mw, Pd } from '../../verbs/objects.js';
-import { words } from '../abi/layout.js';
+import { claimed, words } from '../abi/layout.js';
 import * as abi from '../abi/verbs.js';
 import { EventFile } from '../event-file.js';
 import { unsupported, type Answer, type Call, type DeviceFile } from '../file.js';
@@ -10,7 +10,7 @@ import { FileKind } from '../protocol.js';
 import { deviceAttributes, portAttributes } from './attributes.js';
 import { UserContext } from './context.js';
 import { register, reregister } from './regions.js';
-import { readVector, UserAh } from './user-ah.js';
+import { readHandleVector, UserAh } from './user-ah.js';
 import { UserCq } from './user-cq.js';
 import { UserQp } from './user-qp.js';
 import { UserSrq } from './user-srq.js';
@@ -120,7 +120,7 @@ const COMMANDS = new Map([
     return { core: plain, extension };
   }),
   command(2, 'ibv_query_port', abi.PORT_ATTR.bytes, ({ owner }, body) => ({
-    core: portAttributes(owner, abi.PORT.read(body).port_num),
+    core: portAttributes(owner, abi.QUERY_PORT.read(body).port_num),
   })),
   command(3, 'ibv_alloc_pd', 4, (context) => ({
     core: words(context.add(() => context.owner.nic.device.alloc_pd())[0]),
@@ -134,7 +134,7 @@ const COMMANDS = new Map([
   command(5, 'ibv_create_ah', 4, (context, body) => {
     const { pd_handle: pd, attr } = abi.CREATE_AH.read(body);
     const [handle] = context.add(
-      () => new UserAh(context.owner, pdAt(context, pd), readVector(context.owner, attr)),
+      () => new UserAh(context.owner, pdAt(context, pd), readHandleVector(context.owner, attr)),
     );
     return { core: words(handle), driver: words(handle, 0) };
   }),
@@ -160,7 +160,7 @@ const COMMANDS = new Map([
   ),
   command(14, 'ibv_alloc_mw', 8, (context, body) => {
     const { pd_handle: pd, mw_type: type } = abi.ALLOC_MW.read(body);
-    const [handle, mw] = context.add(() => pdAt(context, pd).alloc_mw(type));
+    const [handle, mw] = context.add(() => pdAt(context, pd).alloc_mw(claimed(type)));
     return { core: words(handle, mw.rkey) };
   }),
   command(
@@ -217,11 +217,13 @@ const COMMANDS = new Map([
   }),
   command(30, 'ibv_attach_mcast', 0, (context, body, call) => {
     const { qp_handle: handle, gid } = abi.MULTICAST.read(body);
-    return void qpAt(context, handle, call).attach(Gid.fromBytes(gid));
+    qpAt(context, handle, call).attach(Gid.fromBytes(gid));
+    return undefined;
   }),
   command(31, 'ibv_detach_mcast', 0, (context, body, call) => {
     const { qp_handle: handle, gid } = abi.MULTICAST.read(body);
-    return void qpAt(context, handle, call).detach(Gid.fromBytes(gid));
+    qpAt(context, handle, call).detach(Gid.fromBytes(gid));
+    return undefined;
   }),
   command(32, 'ibv_create_srq', 16, (context, body) => createSrq(context, abi.CREATE_SRQ.read(body))),
   command(33, 'ibv_modify_srq', 0, (context, body) => {

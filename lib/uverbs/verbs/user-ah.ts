@@ -29,6 +29,12 @@ export function readVector({ run, nic }: Owner, given: AddressAttributes): Vecto
   return { sgid: source.gid, dgid, trafficClass, hopLimit, sl };
 }
 
+/** Datagram rsockets make a handle for their own port by its LID, and give up if that is refused. */
+export function readHandleVector(owner: Owner, given: AddressAttributes): Vector {
+  const own = owner.datagramAddress;
+  return !given.is_global && own !== undefined ? { sgid: own, dgid: own } : readVector(owner, given);
+}
+
 /** A program's address handle. The way to a peer depends on that peer's run, which only a request tells. */
 export class UserAh {
   private readonly plain: Ah;

@@ -7,7 +7,7 @@ import { integer } from '../../verbs/arguments.js';
 import type { Cq } from '../../verbs/objects.js';
 import { CompletionWord } from '../abi/verbs.js';
 import { EventSource, type EventFile } from '../event-file.js';
-import { HandleState } from '../protocol.js';
+import { HandleState, WITHDRAWN } from '../protocol.js';
 import { swapBytes, type Ring } from '../queues/ring.js';
 import type { Ticket } from '../queues/ticket.js';
 import type { UserContext } from './context.js';
@@ -78,6 +78,15 @@ export class UserCq {
     ring.takeOver(this.ring, consumer, count);
     this.ring = ring;
     this.next = count;
+  }
+
+  /** Withdraws a queue pair's completions. The program may be polling, so they are only marked, for its polls to skip. */
+  purge(qpNum: number): void {
+    const { ring } = this;
+    for (let index = ring.consumer; index !== this.next; index = (index + 1) & ring.mask) {
+      const at = ring.at(index);
+      if (ring.words[at + CompletionWord.QP_NUM] === qpNum) ring.words[at + CompletionWord.PORT] |= WITHDRAWN;
+    }
   }
 
   perform(): void {

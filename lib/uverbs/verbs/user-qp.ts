@@ -1,4 +1,4 @@
-import { QpState, QpType } from '../../base/constants.js';
+import { Mtu, QpState, QpType } from '../../base/constants.js';
 import { invalid } from '../../base/errors.js';
 import type { Gid } from '../../base/gid.js';
 import { LIMITS } from '../../base/limits.js';
@@ -8,7 +8,7 @@ import { integer } from '../../verbs/arguments.js';
 import type { QpAttr, QpCap } from '../../verbs/attributes.js';
 import { Pd, type Qp } from '../../verbs/objects.js';
 import { mtuBytes } from '../../verbs/port.js';
-import type { Values } from '../abi/layout.js';
+import { claimed, type Values } from '../abi/layout.js';
 import { QP_ATTRIBUTES, QP_STATUS, type CREATE_QP, type MODIFY_QP, type QP_DEST } from '../abi/verbs.js';
 import type { EventSource } from '../event-file.js';
 import { unsupported } from '../file.js';
@@ -40,6 +40,7 @@ export class UserQp {
   private readonly recvCq: UserCq;
   private readonly srq: UserSrq | undefined;
   private readonly groups = new Map<string, Gid>();
+  private readonly attached = new Set<string>();
   private dest: Values<typeof QP_DEST.fields> | undefined = undefined;
 
   constructor(
@@ -56,7 +57,7 @@ export class UserQp {
     this.srq = init.is_srq ? context.get(init.srq_handle, UserSrq, 'shared receive queue') : undefined;
     const cap = roundUp(init, this.srq !== undefined);
     this.qp = pd.create_qp({
-      qp_type: init.qp_type,
+      qp_type: claimed(init.qp_type),
       send_cq: this.sendCq.cq,
       recv_cq: this.recvCq.cq,
       srq: this.srq?.srq,
@@ -113,7 +114,11 @@ export class UserQp {
       // Programs ask for MIGRATED to say that they want no migration.
       else if (name !== 'path_mig_state' || given[name] !== 0) Object.assign(attr, { [name]: given[name] });
     }
-    if (attr.path_mtu !== undefined && attr.path_mtu <= 5 && mtuBytes(attr.path_mtu) > owner.run.mtuBytes)
+    if (
+      attr.path_mtu !== undefined &&
+      attr.path_mtu <= Mtu.MTU_4096 &&
+      mtuBytes(attr.path_mtu) > owner.run.mtuBytes
+    )
       throw invalid(
         `path_mtu is ${mtuBytes(attr.path_mtu)} bytes, but the port's active_mtu is ${owner.run.mtuBytes}`,
       );
@@ -125,6 +130,7 @@ export class UserQp {
       this.dest = undefined;
       this.sends.discard();
       this.receives?.discard();
+      this.purge();
     }
     this.perform();
   }
@@ -135,22 +141,22 @@ export class UserQp {
   }
 
   attach(group: Gid): void {
-    if (this.groups.has(group.toString())) return;
     const { nic, run } = this.context.owner;
-    this.qp.attach_mcast(group.toString());
+    if (this.groups.has(group.toString())) return;
+    try {
+      this.attachExactly([...this.groups.values(), group]);
+      nic.router.changeMembership(run, group, 1);
+    } catch (error) {
+      this.attachExactly([...this.groups.values()]);
+      throw error;
+    }
     this.groups.set(group.toString(), group);
-    for (const alias of this.aliasesOf(group)) this.qp.attach_mcast(alias);
-    nic.router.changeMembership(run, group, 1);
   }
 
   detach(group: Gid): void {
     const { nic, run } = this.context.owner;
     if (!this.groups.delete(group.toString())) throw invalid(`it is not attached to ${group.toString()}`);
-    const kept = new Set(
-      [...this.groups.values()].flatMap((other) => [other.toString(), ...this.aliasesOf(other)]),
-    );
-    for (const name of [group.toString(), ...this.aliasesOf(group)])
-      if (!kept.has(name)) this.qp.detach_mcast(name);
+    this.attachExactly([...this.groups.values()]);
     nic.router.changeMembership(run, group, -1);
   }
 
@@ -182,6 +188,7 @@ export class UserQp {
     doorbells.remove(this.handle, this);
     nic.scheduler.countPollers();
     for (const cq of [this.sendCq, this.recvCq]) cq.users.delete(qpn);
+    this.purge();
     this.reserve(-1);
     this.sends.ring.free();
     this.receives?.close();
@@ -190,6 +197,10 @@ export class UserQp {
   [Symbol.dispose](): void {
     for (const group of this.groups.values()) this.detach(group);
     this.close();
+  }
+
+  private purge(): void {
+    for (const cq of new Set([this.sendCq, this.recvCq])) cq.purge(this.qp.qp_num);
   }
 
   private reserve(change: 1 | -1): void {
@@ -206,10 +217,16 @@ export class UserQp {
     return nic.router.route(run, { ...vector, udpPort }, nic.router.peerRun(run, vector.dgid, qpn));
   }
 
-  /** Packets from an IPv4 address carry an IPv4 group in place of an IPv6 one. */
-  private aliasesOf(group: Gid): string[] {
-    const alias = groupAddress(group, this.context.owner.run.gids[0].gid);
-    return alias && !alias.equals(group) ? [alias.toString()] : [];
+  /** Packets from an IPv4 address carry an IPv4 group in place of an IPv6 one, so a group may need two names. */
+  private attachExactly(groups: Gid[]): void {
+    const { attached, qp } = this;
+    const own = this.context.owner.run.gids[0].gid;
+    const wanted = new Set(groups.flatMap((group) => [group, groupAddress(group, own) ?? group]).map(String));
+    for (const name of attached) if (!wanted.has(name) && attached.delete(name)) qp.detach_mcast(name);
+    for (const name of wanted) {
+      qp.attach_mcast(name);
+      attached.add(name);
+    }
   }
 }
 

@@ -17,7 +17,6 @@ namespace {
 using Cell = CopyQueue::Cell;
 using Memory = std::vector<uint8_t>;
 
-constexpr uint32_t kRows = 8;
 // Of slots 1 and up. The odd ones are movable.
 constexpr std::array<size_t, 4> kSlotBytes{2048, 1501, 0, 24};
 
@@ -37,19 +36,18 @@ class Model {
   }
 
   // Returns how many commands were refused.
-  uint32_t run(std::span<const Cell> cells, std::span<const Cell> rows) {
+  uint32_t run(std::span<const Cell> cells) {
     uint32_t refused = 0;
     while (!cells.empty()) {
       const CopyQueue::Command command = cells.front().command;
       const bool atomic = command.operation == 3 || command.operation == 4;
-      const bool series = command.operation >= 5 && command.operation <= 7;
-      const size_t count = size_t{1} + command.sources + command.targets + (atomic || series ? 1 : 0);
+      const size_t count = size_t{1} + command.sources + command.targets + (atomic ? 1 : 0);
       if (count > cells.size()) return refused + 1;
       const auto sources = cells.subspan(1, command.sources);
       const auto targets = cells.subspan(1 + command.sources, command.targets);
-      const bool done = atomic   ? runAtomic(command, sources, targets, cells[count - 1].operands)
-                        : series ? runSeries(command, cells.subspan(1), rows)
-                                 : command.operation < 3 && copy(sources, targets, command.bytes);
+      const bool done = atomic ? runAtomic(command, sources, targets, cells[count - 1].operands)
+
+                               : command.operation < 3 && copy(sources, targets, command.bytes);
       if (!done) refused++;
       cells = cells.subspan(count);
     }
@@ -100,25 +98,6 @@ class Model {
     return true;
   }
 
-  bool runSeries(const CopyQueue::Command& command, std::span<const Cell> cells, std::span<const Cell> rows) {
-    if (command.sources != 1 || command.targets != 1 || command.bytes > rows.size() ||
-        !resolve(cells.first(2), 0))
-      return false;
-    for (const Cell& cell : rows.first(command.bytes)) {
-      std::array<Cell, 2> ends{cells[0], cells[1]};
-      const std::array<uint32_t, 2> places{cell.row.first - cells[2].row.first,
-                                           cell.row.second - cells[2].row.second};
-      for (size_t i = 0; i < ends.size(); i++) {
-        if (uint64_t{places[i]} + cell.row.bytes > ends[i].span.bytes) return false;
-        ends[i].span.offset += places[i];
-      }
-      if (command.operation == 7) std::swap(ends[0], ends[1]);
-      for (Cell& end : ends) end.span.bytes = cell.row.bytes;
-      copy({&ends[0], 1}, {&ends[1], 1}, cell.row.bytes);
-    }
-    return true;
-  }
-
   bool runAtomic(const CopyQueue::Command& command, std::span<const Cell> sources,
                  std::span<const Cell> targets, CopyQueue::Operands operands) {
     const auto word = resolve(sources, 8);
@@ -152,8 +131,8 @@ std::vector<Cell> consumeCells(FuzzedDataProvider& input) {
       input.ConsumeData(&cells.emplace_back(), sizeof(Cell));
       continue;
     }
-    const uint32_t operation = upTo(8);
-    const CopyQueue::Command command{operation, upTo(3), upTo(3), upTo(operation < 5 ? 1100 : kRows + 1)};
+    const uint32_t operation = upTo(5);
+    const CopyQueue::Command command{operation, upTo(3), upTo(3), upTo(1100)};
     cells.push_back({.command = command});
     for (uint32_t i = 0; i < command.sources + command.targets; i++) {
       if (upTo(15) == 15) {
@@ -183,17 +162,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto mode = input.PickValueInArray({CopyMode::kAdaptive, CopyMode::kCacheless, CopyMode::kMemcpy});
   const auto& kernel = cachelessKernels()[input.ConsumeIntegral<uint8_t>() % cachelessKernels().size()];
   const auto policy = input.ConsumeIntegralInRange<uint32_t>(0, 1);
-  std::vector<Cell> rows(kRows);
-  const auto small = [&] { return input.ConsumeIntegralInRange<uint32_t>(0, 600); };
-  for (Cell& cell : rows) cell.row = {small(), small(), small()};
   // A copy has no spare capacity, so a read past the cells in use is caught.
   const std::vector<Cell> grown = consumeCells(input);
   const auto cells = std::make_shared<std::vector<Cell>>(grown);
   cells->front().header = {uint32_t(cells->size()), policy, 0};
 
   Model model(memories);
-  const uint32_t refused = model.run(std::span(*cells).subspan(1), rows);
-  CopyQueue queue(slots, {cells, cells->data()}, rows);
+  const uint32_t refused = model.run(std::span(*cells).subspan(1));
+  CopyQueue queue(slots, {cells, cells->data()});
   queue.addPolicy(std::make_unique<CopyPolicy>(mode, kernel, 4096, 128));
   queue.run();
   assert(cells->front().header.refused == refused);
