@@ -213,7 +213,7 @@ interface NativeTcp {
   tcpReceive: (fd: number, into: Uint8Array, start: number, end: number) => number;
   /**
    * Six words: bytes not yet acknowledged; unanswered segments; unanswered probes; milliseconds since the last ACK
-   * came; and since data was last sent; the round trip in microseconds.
+   * came; and since data was last sent; the shortest round trip in microseconds.
    */
   tcpState(fd: number, into: Int32Array): number;
   tcpNoDelay(fd: number, on: boolean): void;

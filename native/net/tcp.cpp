@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -78,7 +78,7 @@ int readTcpState(int fd, TcpState& state) {
            info.tcpi_probes,
            clamped(info.tcpi_last_ack_recv),
            clamped(info.tcpi_last_data_sent),
-           clamped(info.tcpi_rtt)};
+           clamped(info.tcpi_min_rtt)};
   return 0;
 }
 

@@ -25,7 +25,7 @@ struct TcpState {
   int32_t unansweredProbes;
   int32_t sinceAckMs;
   int32_t sinceSendMs;
-  int32_t roundTripUs;
+  int32_t leastRoundTripUs;
 };
 
 // A descriptor of our own for the TCP socket `fd`, with Nagle's algorithm off.

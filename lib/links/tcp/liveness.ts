@@ -12,7 +12,7 @@ export const enum TcpState {
   UNANSWERED_PROBES,
   SINCE_ACK_MS,
   SINCE_SEND_MS,
-  ROUND_TRIP_US,
+  LEAST_ROUND_TRIP_US,
   WORDS,
 }
 

@@ -34,6 +34,7 @@ export class TcpSocket implements Carrier {
   private fd: number;
   private readonly liveness: Liveness;
   private readonly timer = reactor.timer(() => this.check());
+  private near = false;
   private wantsInput = true;
   private wantsRoom = false;
   private lingersUntilUs: number | undefined = undefined;
@@ -61,7 +62,8 @@ export class TcpSocket implements Carrier {
   }
 
   get isNear(): boolean {
-    return this.fd >= 0 && stateOf(this.fd)[TcpState.ROUND_TRIP_US] < SHORT_ROUND_TRIP_US;
+    return (this.near ||=
+      this.fd >= 0 && stateOf(this.fd)[TcpState.LEAST_ROUND_TRIP_US] < SHORT_ROUND_TRIP_US);
   }
 
   read(into: Uint8Array, start: number): number {

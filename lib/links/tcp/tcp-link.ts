@@ -23,13 +23,10 @@ import {
   refusalFrame,
   TCP_MTU_BYTES,
 } from './frames.js';
+import { Gathering } from './gathering.js';
 import { tcpPoller } from './poller.js';
 import type { TcpSocket } from './socket.js';
 import { Writer } from './writer.js';
-
-/** So many small writes in a row, with no pause and no answer between them, make the kernel gather the rest. */
-const RUN_WRITES = 8;
-const SMALL_WRITE_BYTES = 16_384;
 
 interface Borrowed {
   at: number;
@@ -64,11 +61,9 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   /** The next packet waits for a receive, or for the queue pair. */
   private stalled = false;
   private ended = false;
-  private run = 0;
-  private gathers = false;
-  private peerGathers = false;
+  private readonly gathering: Gathering;
+  private readonly isPlain: boolean;
   private drained = Promise.resolve();
-  private readonly read = (): void => this.progress();
 
   /** `carrier` is `socket`, or TLS on it. */
   constructor(
@@ -79,6 +74,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   ) {
     super(context, deliver);
     this.writer = new Writer(carrier);
+    this.gathering = new Gathering(socket);
+    this.isPlain = carrier === socket;
     carrier.onReady = () => this.onReady();
   }
 
@@ -92,7 +89,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     this.qp = qp;
     this.write(helloFrame(qp.qpn));
     // TLS needs the event loop to finish a write, so it gains nothing from a waiter's spinning.
-    if (this.carrier === this.socket) tcpPoller.add(this);
+    if (this.isPlain) tcpPoller.add(this);
     this.retryNow();
     return {
       route: this.route,
@@ -119,7 +116,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   add(_path: Path, bytes: number): number {
     const { output } = this;
     const at = output.end;
-    const kind = this.run >= RUN_WRITES ? FrameKind.GATHERED_PACKET : FrameKind.PACKET;
+    const kind = this.gathering.marksFrames ? FrameKind.GATHERED_PACKET : FrameKind.PACKET;
     output.view.setInt32(at, (kind << 24) | bytes);
     output.end = at + FRAME_HEADER_BYTES + bytes;
     return at + FRAME_HEADER_BYTES;
@@ -134,29 +131,18 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     else this.undelivered = Buffer.copyBytesFrom(buffer.bytes, buffer.start, buffer.end - buffer.start);
   }
 
-  /** Reads once, and delivers what has come whole. */
+  /** For a waiter that spins. */
   progress(): void {
-    const { input, carrier } = this;
-    while (!this.stalled && !this.ended) {
-      this.takeInput();
-      input.compact();
-      const count = carrier.read(input.bytes, input.end);
-      if (count === ENDED) this.end(undefined, carrier.failure);
-      if (count <= 0) return;
-      input.end += count;
-      if (!this.gathers) this.run = 0;
-      this.deliverFrames();
-      if (!carrier.hasUnread) return;
-    }
+    if (!this.gathering.pausesReads) this.read();
   }
 
   /** The owner has nothing more to add for now. */
   onIdle(): void {
     if (this.closed) return;
     this.idlePeriod = (this.idlePeriod + 1) & 0x3fffffff;
-    this.run = 0;
     this.flush();
-    this.stopGathering();
+    // Under TLS each write of a run takes a turn of the event loop.
+    if (this.isPlain || !this.carrier.holdsBytes) this.gathering.stop();
   }
 
   /** A receive has been posted. */
@@ -168,7 +154,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
       this.takeInput();
       this.deliverFrames();
       this.setWishes();
-      if (this.carrier.hasUnread) this.progress();
+      if (this.carrier.hasUnread) this.read();
     });
   }
 
@@ -184,6 +170,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     this.flush();
     if (farewell !== undefined) this.write(farewellFrame(farewell));
     this.closed = true;
+    this.gathering.stop();
     this.onHello = this.onEnd = () => {};
     this.waiting.clear();
     this.stopReading();
@@ -209,8 +196,10 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     output.end = 0;
     if (this.borrowed.length === 0) this.write(output.bytes, end);
     else this.writeWithBorrowed(end);
-    if (this.gathers) this.readBehindWrite();
-    else if (end < SMALL_WRITE_BYTES && this.carrier === this.socket) this.countWrite();
+    const { gathering } = this;
+    gathering.onWrite(end);
+    if (gathering.isOn) afterCall(this.readBehindWrite);
+    else if (gathering.run === 2) tcpPoller.awaitIdle(this);
   }
 
   private write(bytes: Uint8Array, end = bytes.length): void {
@@ -222,7 +211,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   private writeWithBorrowed(end: number): void {
     const { bytes } = this.output;
     const borrowed = this.borrowed.splice(0);
-    if (this.carrier !== this.socket || this.writer.isBlocked) {
+    if (!this.isPlain || this.writer.isBlocked) {
       for (const { at, payload } of borrowed) bytes.set(payload, at);
       this.write(bytes, end);
       return;
@@ -238,30 +227,34 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     this.setWishes();
   }
 
-  /** Gathering begins behind the first frame that says so: the peer must not delay the ACK that releases the rest. */
-  private countWrite(): void {
-    if (++this.run === 2) tcpPoller.awaitIdle(this);
-    if (this.run !== RUN_WRITES + 1 || !this.socket.isNear) return;
-    this.gathers = true;
-    this.socket.gather(true);
-    this.readBehindWrite();
-  }
-
   /** If a process dies with unread input, its kernel resets the connection and drops what it has gathered. */
-  private readBehindWrite(): void {
-    if (this.stalled) this.stopGathering();
-    else afterCall(this.read);
-  }
-
-  private stopGathering(): void {
-    if (this.gathers) this.socket.gather((this.gathers = false));
-  }
+  private readonly readBehindWrite = (): void => {
+    if (this.isPlain) this.read();
+    else this.socket.onReady();
+    if (this.stalled) this.gathering.stop();
+  };
 
   private onReady(): void {
     if (this.writer.isBlocked) this.writer.retry();
-    this.progress();
+    this.read();
     if (this.waiting.size > 0 && !this.writer.isBlocked) this.resumeWaiting();
     this.setWishes();
+    if (!this.isPlain && this.gathering.run > 1) tcpPoller.awaitIdle(this);
+  }
+
+  /** Reads once, and delivers what has come whole. */
+  private read(): void {
+    const { input, carrier } = this;
+    while (!this.stalled && !this.ended) {
+      this.takeInput();
+      input.compact();
+      const count = carrier.read(input.bytes, input.end);
+      if (count === ENDED) this.end(undefined, carrier.failure);
+      if (count <= 0) return;
+      input.end += count;
+      this.deliverFrames();
+      if (!carrier.hasUnread) return;
+    }
   }
 
   private setWishes(): void {
@@ -280,7 +273,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   private deliverFrames(): void {
     const { input } = this;
-    if (this.carrier === this.socket) reactor.noteArrival();
+    const bytes = input.end - input.start;
+    if (this.isPlain) reactor.noteArrival();
     this.beginReceiving();
     while (input.end - input.start >= FRAME_HEADER_BYTES && !this.ended) {
       const header = input.view.getInt32(input.start);
@@ -290,9 +284,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
       if (!this.onFrame(header >>> 24, at, length)) break;
       input.start = at + length;
     }
+    this.gathering.onRead(bytes);
     this.endReceiving();
-    if (this.peerGathers) this.socket.acknowledge();
-    this.peerGathers = false;
   }
 
   private checkHeader(kind: number, length: number): boolean {
@@ -303,7 +296,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   /** False if the frame has to wait, or was the last. */
   private onFrame(kind: number, at: number, length: number): boolean {
-    if (kind === FrameKind.GATHERED_PACKET) this.peerGathers = true;
+    if (kind === FrameKind.GATHERED_PACKET) this.gathering.peerGathers = true;
     if (kind <= FrameKind.GATHERED_PACKET) return this.onPacket(at, length);
     const body = this.input.bytes.subarray(at, at + length);
     if (kind === FrameKind.HELLO) {
