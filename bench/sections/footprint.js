@@ -16,7 +16,11 @@ const QUICK = { connections: 50, idleSeconds: 0.5, seconds: 2, cycles: 100, requ
 const STAGES = 5;
 const LIMIT_MS = 600_000;
 
-const PLACES = { path: (path) => ({ path }), UDP: () => ({ host: '127.0.0.1', port: 0, udpPort: 0 }) };
+const PLACES = {
+  path: (path) => ({ path }),
+  TCP: () => ({ host: '127.0.0.1', port: 0 }),
+  UDP: () => ({ host: '127.0.0.1', port: 0, udpPort: 0 }),
+};
 const EITHER = Object.keys(PLACES);
 
 const number = (value) => value.toLocaleString('en-US');

@@ -1,7 +1,7 @@
 // Gathered sends, trySend, bufferedAmount, messages, end and signals, on every route.
 import { describe, expect, test } from 'vitest';
 import { pattern, recvJson } from './behaviours.js';
-import { codeOf, failureOf, pair, PLACES, ROUTES } from './support.js';
+import { codeOf, failureOf, pair, PLACES, ROUTES, simulate } from './support.js';
 
 const KiB = 1 << 10;
 const MiB = 1 << 20;
@@ -117,3 +117,21 @@ test('an unknown option is an error', async () => {
     expect(() => conn.messages(options)).toThrow(expect.objectContaining({ code: 'EINVAL' }));
   await conn.send('still open');
 });
+
+test.each([10, 100 * KiB, 9 * MiB])('a message of %i bytes that is next in line can be withdrawn', (size) =>
+  simulate({}, async ({ net, server, client }) => {
+    const [sender, receiver] = await pair({ ...server, highWaterMark: 1 }, client);
+    const stop = new AbortController();
+    let sent = 0;
+    const sending = (async () => {
+      for (; ; sent++) await sender.send(pattern(size, sent), { signal: stop.signal });
+    })();
+    await net.sleep(1e6);
+    stop.abort();
+    expect(await failureOf(sending)).toBe(stop.signal.reason);
+    void sender.send('next');
+    for (let index = 0; index < sent; index++)
+      expect((await receiver.recv()).equals(pattern(size, index))).toBe(true);
+    expect(String(await receiver.recv())).toBe('next');
+  }),
+);

@@ -87,11 +87,16 @@ async function expectEchoes(conn) {
   tally.messages += messages.length;
 }
 
-function connections(onNetwork) {
+function connections(route) {
   return async ({ hub, folder }) => {
     const peer = await lossyPeer('process');
-    const place = await peer.startEcho(onNetwork ? undefined : join(folder, 'echo.sock'));
-    const options = { ...place, keepAlive: 500, peerTimeout: 4000, ...(onNetwork && { device: hub.device }) };
+    const place = await peer.startEcho(route, join(folder, 'echo.sock'));
+    const options = {
+      ...place,
+      keepAlive: 500,
+      peerTimeout: 4000,
+      ...(route === 'udp' && { device: hub.device }),
+    };
     for (let round = 0; round < RECONNECTS; round++) {
       const conn = await connect(options);
       await expectEchoes(conn);
@@ -121,6 +126,7 @@ export const LANES = {
   thread: withKill('worker', 'host'),
   process: withKill('process', 'host'),
   udp: withKill('process', 'udp'),
-  'connections by path': connections(false),
-  'connections on UDP': connections(true),
+  'connections by path': connections('path'),
+  'connections on TCP': connections('tcp'),
+  'connections on UDP': connections('udp'),
 };

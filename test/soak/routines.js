@@ -16,11 +16,11 @@ async function serve(listener) {
   for await (const conn of listener) void echo(conn);
 }
 
-/** Echoes messages at a socket file, or else on the side's device. Returns where to connect. */
-export async function startEcho({ device }, path) {
-  const listener = await listen(path === undefined ? { device, port: 0 } : { path });
+/** Echoes messages at a socket file, on TCP or on the side's device. Returns where to connect. */
+export async function startEcho({ device }, route, path) {
+  const listener = await listen(
+    { path: { path }, tcp: { host: '127.0.0.1', port: 0 }, udp: { device, port: 0 } }[route],
+  );
   void serve(listener);
-  return path === undefined
-    ? { host: device.address, port: listener.address().port, udpPort: device.query_port().udp_port }
-    : { path };
+  return listener.address();
 }

@@ -83,7 +83,7 @@ export class Send extends Operation {
     // From here on, an exception may leave part of a message behind.
     this.begun = true;
     if (length > MAX_SPAN_BYTES) {
-      if ((this.begun = transmitter.postBegin(length))) this.slicer = new Slicer(payload);
+      if ((this.begun = transmitter.postBegin(length, LONG_SPAN_BYTES))) this.slicer = new Slicer(payload);
     } else if ((this.begun = transmitter.post(payload, length, true))) this.posted = length;
     return this.begun;
   }

@@ -89,8 +89,10 @@ export class Transmitter {
     if (!this.mayPost(Array.isArray(payload) ? 2 * MAX_IN_PLACE + 1 : 1)) return false;
     const skip = this.findRoom(length);
     if (skip < 0) return false;
-    const { wire } = this;
-    const { addr, rkey } = this.offers.peekFront()!;
+    const { wire, offers } = this;
+    for (let left = skip; left > 0; left--) offers.shift();
+    if (skip > 0) this.filled = 0;
+    const { addr, rkey } = offers.peekFront()!;
     const start = addr + aligned(this.filled);
     this.filled = aligned(this.filled) + length;
     this.credit--;
@@ -105,8 +107,9 @@ export class Transmitter {
     return true;
   }
 
-  postBegin(length: number): boolean {
-    if (!this.mayPost(1)) return false;
+  /** Announces a long message, once its first span has room: until then it can be withdrawn. */
+  postBegin(length: number, spanBytes: number): boolean {
+    if (!this.mayPost(1) || this.findRoom(spanBytes) < 0) return false;
     this.wire.postFrame(Frame.BEGIN, length);
     this.credit--;
     return true;
@@ -144,14 +147,11 @@ export class Transmitter {
     this.starved = true;
   }
 
-  /** Moves to the first offer that has room, and returns how many it has passed over; or -1. */
+  /** How many offers come before the first that has room. If none has, it asks for one and returns -1. */
   private findRoom(length: number): number {
     const { offers } = this;
     for (let skip = 0; skip < offers.length; skip++) {
-      if ((skip === 0 ? aligned(this.filled) : 0) + length > offers.peekAt(skip)!.length) continue;
-      for (let left = skip; left > 0; left--) offers.shift();
-      if (skip > 0) this.filled = 0;
-      return skip;
+      if ((skip === 0 ? aligned(this.filled) : 0) + length <= offers.peekAt(skip)!.length) return skip;
     }
     if (!this.asked) this.asked = this.want(length);
     return -1;

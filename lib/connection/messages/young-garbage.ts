@@ -20,12 +20,15 @@ function collectorOfNewContext(): Collector | undefined {
 function findCollector(): Collector | undefined {
   const exposed = collectorOfNewContext();
   if (exposed) return exposed;
-  setFlagsFromString('--expose-gc');
   try {
-    return collectorOfNewContext();
-  } finally {
-    setFlagsFromString('--no-expose-gc');
+    setFlagsFromString('--expose-gc');
+  } catch {
+    // The permission model can forbid it. V8's own collections then do the work.
+    return () => {};
   }
+  const found = collectorOfNewContext();
+  setFlagsFromString('--no-expose-gc');
+  return found;
 }
 
 export function collectYoungGarbage(): void {
