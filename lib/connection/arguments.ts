@@ -1,4 +1,5 @@
-import { badArgument } from '../base/errors.js';
+import { badArgument, invalid } from '../base/errors.js';
+import { isGone } from '../core/memory/memory.js';
 import { address, bytes, fields, isBytes, object, word } from '../verbs/arguments.js';
 import type { RemoteMemory } from '../verbs/work-requests.js';
 
@@ -22,10 +23,13 @@ export type Payload = Uint8Array | Uint8Array[];
 
 export function toMessage(value: unknown): Payload {
   if (!Array.isArray(value)) return toPayload('message', value);
-  // Copied first, since the array's getters could detach a piece that has been checked.
-  const pieces = [...(value as unknown[])]
-    .map((piece) => toPayload('a piece of the message', piece))
-    .filter((piece) => piece.length > 0);
+  const pieces: Uint8Array[] = [];
+  for (let index = 0, { length } = value; index < length; index++) {
+    const piece = toPayload('a piece of the message', value[index]);
+    if (piece.length > 0) pieces.push(piece);
+  }
+  // The array's getters could have detached a piece that was checked before.
+  if (pieces.some(isGone)) throw invalid('a piece of the message is detached');
   return pieces.length > 1 ? pieces : (pieces[0] ?? new Uint8Array(0));
 }
 

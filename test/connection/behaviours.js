@@ -63,9 +63,8 @@ const behaviours = {
 
   async script(conn) {
     const script = await recvJson(conn);
-    const ready = conn.send('');
-    collected.set('script', play(conn, script));
-    await ready;
+    const begin = () => play(conn, script);
+    collected.set('script', conn.send('').then(begin, begin));
   },
 
   async report(conn) {

@@ -35,7 +35,8 @@ describe.each(ROUTES)('$name', ({ run }) => {
     }
     await conn.send(['a', Uint16Array.of(0x6362), Uint8Array.of(0x64).buffer]);
     expect(String(await conn.recv())).toBe('abcd');
-    expect(await codeOf(conn.send(['a', ['b']]))).toBe('EINVAL');
+    for (const bad of [['a', ['b']], Object.assign([], { length: 2 ** 32 - 1 })])
+      expect(await codeOf(conn.send(bad))).toBe('EINVAL');
   });
 
   it('trySend sends whole or not at all, and leaves the bytes free', async (open) => {
