@@ -40,8 +40,8 @@ export interface Link {
   borrow?(at: number, payload: Uint8Array): void;
   /** Tells a queue pair at the other end why the NAK that follows refuses it, if the link can carry that. */
   explainRefusal?(qpn: number, reason: string): void;
-  /** Asked when there is no room: whether the one peer of this link has read nothing for a good while. */
-  isClogged?(): boolean;
+  /** Asked when there is no room: for how long the one peer of this link has read nothing. */
+  cloggedForUs?(): number;
   /** What the link has seen lately that would keep a peer from answering. */
   explainSilence?(peer: Gid): string | undefined;
   /** Calls `resume` once, when it is worth trying again. */

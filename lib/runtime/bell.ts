@@ -1,5 +1,6 @@
 // Shared memory in which a thread's peers say that they have news, so that it need not look at each of them. Every
-// link has one bit, and the root word has one bit for every 32nd word of those. Both sides use only atomic operations.
+// link has one bit. Bit k of the root word stands for words k, k + 32, k + 64 and so on of those bits. Both sides use
+// only atomic operations.
 
 const enum BellWord {
   ROOT = 0,
@@ -14,9 +15,7 @@ export const BELL_BYTES = BellWord.LINKS * 4 + MAX_LINKS / 8;
 /** A peer's side. Returns whether the owner also has to be woken. */
 export function ringBell(words: Int32Array, link: number): boolean {
   const index = link >> 5;
-  const bit = 1 << (link & 31);
-  // A bit that is still set has been rung for, and the owner looks at the link after it clears the bit.
-  if ((Atomics.or(words, BellWord.LINKS + index, bit) & bit) !== 0) return false;
+  Atomics.or(words, BellWord.LINKS + index, 1 << (link & 31));
   Atomics.or(words, BellWord.ROOT, 1 << (index & 31));
   return Atomics.load(words, BellWord.ASLEEP) !== 0;
 }
@@ -50,11 +49,6 @@ export class Bell {
           onRung((index << 5) | lowestBit(bits));
       }
     }
-  }
-
-  /** A peer that died in mid-ring must leave nothing to the next link with this number. */
-  clear(link: number): void {
-    Atomics.and(this.words, BellWord.LINKS + (link >> 5), ~(1 << (link & 31)));
   }
 }
 

@@ -1,6 +1,7 @@
 import { barrier } from '../base/barrier.js';
 import { orThrow, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
+import { afterCall } from '../core/after-call.js';
 import { pin } from '../core/memory/memory.js';
 import type { Demand } from '../core/runtime.js';
 import { Bell, BELL_BYTES, MAX_LINKS } from './bell.js';
@@ -11,9 +12,11 @@ const MOST_POLLED = 16;
 /** A link through shared memory. */
 export interface PeerLink {
   /** It waits for something that rings no bell, such as the peer's greeting. */
-  readonly needsLooks: boolean;
+  readonly needsPolling: boolean;
   /** Takes in what has come, or at least enough for `demand`. False if there was nothing to do. */
   progress(demand: Demand | undefined): boolean;
+  /** Lets the peer ring again. Comes before the `progress` that its ring calls for. */
+  answerBell(): void;
   /** Tells the peer whether we look at its ring by ourselves. */
   showPolled(polled: boolean): void;
 }
@@ -41,11 +44,12 @@ export class PeerSet {
   /** Whether peers wake this thread by their sockets. */
   isAsleep = true;
   private bell: Bell | undefined = undefined;
+  private owesService = false;
   private members: (Member | undefined)[] = [];
   private freeIndexes: number[] = [];
   // These lists are replaced, not changed, since a link may come or go while they are being walked.
   private polled: Member[] = [];
-  private unheard: Member[] = [];
+  private withoutBell: Member[] = [];
 
   /** `onAwake` has to see to it that `sleep` is called before the event loop waits. */
   constructor(private readonly onAwake: () => void) {}
@@ -53,11 +57,10 @@ export class PeerSet {
   add(link: PeerLink): Member {
     if (this.size === MAX_LINKS)
       throw new VerbsError('ENOMEM', `this thread has ${MAX_LINKS} peers on this host`);
-    const bell = this.bell ?? this.makeBell();
+    this.bell ??= this.makeBell();
     const member = new Member(link, this.freeIndexes.pop() ?? this.members.length);
-    bell.clear(member.index);
     this.members[member.index] = member;
-    this.keepLooking(member);
+    this.pollWhileNeeded(member);
     this.size++;
     return member;
   }
@@ -66,7 +69,7 @@ export class PeerSet {
     this.members[member.index] = undefined;
     this.freeIndexes.push(member.index);
     this.polled = this.polled.filter((other) => other !== member);
-    this.unheard = this.unheard.filter((other) => other !== member);
+    this.withoutBell = this.withoutBell.filter((other) => other !== member);
     if (--this.size > 0 || this.bell === undefined) return;
     native.discard(this.bell.buffer);
     this.bell = undefined;
@@ -81,17 +84,24 @@ export class PeerSet {
       const member = polled[index];
       if (member.link.progress(demand)) member.wasActive = true;
     }
-    if (this.unheard.length !== 0 || this.bell?.hasRung === true) this.lookAtOthers(this.pollRung);
+    if (this.withoutBell.length !== 0 || this.bell?.hasRung === true) this.serveUnpolled(this.pollRung);
   }
 
   /** For a thread that has been woken, and may have nothing more to come. */
-  look(): void {
+  serveOnce(): void {
+    this.owesService = false;
     for (const { link } of this.polled) link.progress(undefined);
-    this.lookAtOthers(this.lookAtRung);
+    this.serveUnpolled(this.serveRung);
+  }
+
+  /** A verbs call may read a peer's wake-up from its socket, and then the event loop never sees it. */
+  noteWake(): void {
+    if (!this.owesService) afterCall(() => this.owesService && this.serveOnce());
+    this.owesService = true;
   }
 
   /** Polls a link until it has been idle for a while, or the thread sleeps. It is then looked at once more. */
-  watch(member: Member): void {
+  startPolling(member: Member): void {
     member.wasActive = true;
     if (member.isPolled || this.members[member.index] !== member) return;
     member.isPolled = true;
@@ -100,9 +110,9 @@ export class PeerSet {
     this.stayAwake();
   }
 
-  /** Has each poll look at a link for as long as it `needsLooks`. */
-  keepLooking(member: Member): void {
-    if (!this.unheard.includes(member)) this.unheard = [...this.unheard, member];
+  /** Has each poll look at a link for as long as it `needsPolling`. */
+  pollWhileNeeded(member: Member): void {
+    if (!this.withoutBell.includes(member)) this.withoutBell = [...this.withoutBell, member];
   }
 
   stayAwake(): void {
@@ -123,7 +133,7 @@ export class PeerSet {
     this.isAsleep = true;
     this.bell?.showAsleep(true);
     this.park(this.polled);
-    this.look();
+    this.serveOnce();
   }
 
   private park(members: Member[]): void {
@@ -135,21 +145,25 @@ export class PeerSet {
     for (const { link } of members) link.progress(undefined);
   }
 
-  private lookAtOthers(onRung: (index: number) => void): void {
-    for (const member of this.unheard) {
-      if (!member.link.needsLooks) this.unheard = this.unheard.filter((other) => other !== member);
+  private serveUnpolled(onRung: (index: number) => void): void {
+    for (const member of this.withoutBell) {
+      if (!member.link.needsPolling) this.withoutBell = this.withoutBell.filter((other) => other !== member);
       member.link.progress(undefined);
     }
     if (this.bell?.hasRung) this.bell.answer(this.members.length, onRung);
   }
 
-  private readonly lookAtRung = (index: number): void => void this.members[index]?.link.progress(undefined);
+  private readonly serveRung = (index: number): void => {
+    const link = this.members[index]?.link;
+    link?.answerBell();
+    link?.progress(undefined);
+  };
 
   private readonly pollRung = (index: number): void => {
     const member = this.members[index];
-    if (member !== undefined && this.polled.length < MOST_POLLED) this.watch(member);
+    if (member !== undefined && this.polled.length < MOST_POLLED) this.startPolling(member);
     this.stayAwake();
-    member?.link.progress(undefined);
+    this.serveRung(index);
   };
 
   private makeBell(): Bell {
@@ -158,6 +172,6 @@ export class PeerSet {
     native.unpin(slot);
     this.bellSegment = segment;
     this.isAsleep = true;
-    return (this.bell = new Bell(buffer));
+    return new Bell(buffer);
   }
 }

@@ -99,6 +99,7 @@ class Reactor implements Runtime {
     if (--this.holds === 0) this.queueTurn();
   }
 
+  /** Someone waits for a peer, so spin for a while before the event loop sleeps. */
   expect(): void {
     if (this.spinQueued || !this.spins || this.peers.size + this.networkSources.length === 0) return;
     this.spinQueued = true;
@@ -110,12 +111,13 @@ class Reactor implements Runtime {
     if (network) this.progressNetwork();
   }
 
-  poll(network: boolean, starved: boolean, demand: Demand): void {
-    const occasion = (++this.polls & 63) === 0;
+  poll(network: boolean, isEmpty: boolean, demand: Demand): void {
+    // A poll that finds its CQ empty looks at all; one that has completions to give does so now and then.
+    const isDue = (++this.polls & 63) === 0;
     this.peers.poll(demand);
-    if (network && (starved || occasion)) this.progressNetwork();
-    if (occasion && this.hostWatchers > 0) this.checkHost();
-    if ((starved || occasion) && this.timers.first !== undefined) this.fireTimers();
+    if (network && (isEmpty || isDue)) this.progressNetwork();
+    if (isDue && this.hostWatchers > 0) this.checkHost();
+    if ((isEmpty || isDue) && this.timers.first !== undefined) this.fireTimers();
   }
 
   watch(fd: number, audience: Audience, onReadable: () => void): void {
@@ -206,7 +208,7 @@ class Reactor implements Runtime {
   private onReadable(): void {
     const { arrivals } = this;
     this.serve();
-    this.peers.look();
+    this.peers.serveOnce();
     endCall();
     if (this.arrivals !== arrivals) this.expect();
   }

@@ -205,7 +205,7 @@ export class Mr<
       throw peerIsStuck(action);
     }
     // Their senders have been told that small messages arrived, which may still be in the ring.
-    if (this.shared && this.grant.rights & Access.LOCAL_WRITE) domain.merge();
+    if (this.shared && this.grant.rights & Access.LOCAL_WRITE) domain.readRing();
   }
 
   /** A range that leaves the region is allowed here: as on hardware, it fails in the request that uses it (WR-3). */

@@ -7,7 +7,7 @@ import { testPeer, testSide } from './fixtures.js';
 import { awaitFile, resume, stop, until } from './inspect.js';
 import { connectSides, ulimit } from './peer.js';
 import { scaled } from './scale.js';
-import { ALL_RIGHTS, at } from './side.js';
+import { ALL_RIGHTS, at, sgeOf } from './side.js';
 
 const { REM_ACCESS_ERR, REM_INV_REQ_ERR, RETRY_EXC_ERR } = WcStatus;
 
@@ -171,4 +171,28 @@ describe('LB-4: with a peer stopped in mid-copy', () => {
     mr.close();
     expect(await side.cq.next()).toMatchObject({ wr_id: 'receive', status: WcStatus.WR_FLUSH_ERR });
   });
+});
+
+test('MR-6: a peer in mid-list does not fill a receive that names a region closed meanwhile', async () => {
+  const [side, peer] = [testSide(), testPeer('process')];
+  const [ours, theirs] = await connectSides(side, peer, {}, { cap: { max_send_wr: 64 } });
+  const [bulk, inbox] = [side.register(2 ** 24), side.register(1024, 'alloc', Access.LOCAL_WRITE)];
+  const source = await peer.addFilledRegion(2 ** 18, 7);
+  const send = { opcode: WrOpcode.SEND, sg_list: [sgeOf(source, 0, 1024)] };
+  const receive = { sg_list: [inbox.sge()] };
+  side.postRecv(ours, receive);
+  await peer.postSend(theirs, send);
+  await side.cq.next();
+  const writes = Array.from({ length: 60 }, (_, index) => ({
+    opcode: WrOpcode.RDMA_WRITE,
+    sg_list: [sgeOf(source, 0, 2 ** 18)],
+    ...at(bulk.remote(), index * 2 ** 18),
+  }));
+  void peer.postSend(theirs, [...writes, send]);
+  while (Atomics.load(bulk.buffer, 0) === 0);
+  inbox.close();
+  inbox.buffer.fill(0);
+  side.postRecv(ours, receive);
+  expect((await side.cq.next()).status).toBe(WcStatus.LOC_PROT_ERR);
+  expect(inbox.buffer[0]).toBe(0);
 });

@@ -123,6 +123,14 @@ export function sendAndBlock(side, number, count, file) {
   awaitFile(file);
 }
 
+/** Stays away from the device until the file `go` is there. Then it sends, and makes the file `done`. */
+export function sendWhenTold(side, number, folder, go, done, newRegionBytes = 0) {
+  awaitFile(join(folder, go));
+  side.postSend(number, { opcode: WrOpcode.SEND });
+  if (newRegionBytes > 0) side.addRegion(newRegionBytes);
+  mkdirSync(join(folder, done));
+}
+
 const WAYS_TO_WAIT = [
   (cq) => cq.next(),
   (cq) => cq.ready().then(() => cq.poll_cq(1)[0]),
@@ -220,4 +228,10 @@ export async function writeAndReadBack(side, number, remote, stride) {
     if (copy.buffer.equals(piece.buffer.fill(`${offset} `))) matches++;
   }
   return matches;
+}
+
+export function addFilledRegion(side, bytes, value) {
+  const remote = side.addRegion(bytes);
+  side.regions.get(remote.rkey).buffer.fill(value);
+  return remote;
 }

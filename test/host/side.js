@@ -20,16 +20,16 @@ export class Side {
   }
 
   /** `memory` is 'alloc' or 'ordinary'. */
-  register(bytes, memory = 'alloc') {
-    return this.pd.reg_mr(memory === 'alloc' ? alloc(bytes) : Buffer.alloc(bytes), ALL_RIGHTS);
+  register(bytes, memory = 'alloc', access = ALL_RIGHTS) {
+    return this.pd.reg_mr(memory === 'alloc' ? alloc(bytes) : Buffer.alloc(bytes), access);
   }
 
   createQp(init) {
     return this.pd.create_qp({ qp_type: QpType.RC, send_cq: this.cq, recv_cq: this.cq, ...init });
   }
 
-  addRegion(bytes, memory) {
-    const mr = this.register(bytes, memory);
+  addRegion(bytes, memory, access) {
+    const mr = this.register(bytes, memory, access);
     this.regions.set(mr.rkey, mr);
     return mr.remote();
   }

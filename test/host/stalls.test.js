@@ -1,12 +1,14 @@
 // A thread that is stopped or busy delays only what it alone can do.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { Access, QpType, WcStatus, WrOpcode } from 'soft-rdma';
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../support/folder.js';
 import { testPeer, testSide } from './fixtures.js';
-import { block, stop } from './inspect.js';
+import { block, resume, stop } from './inspect.js';
 import { connectSides } from './peer.js';
+import { at, sgeOf } from './side.js';
 
 test.each(['host', 'udp'])('WR-17: posted sends leave by %s with no further call', async (route) => {
   const device = { address: '127.0.0.1', udp_port: 0 };
@@ -58,3 +60,43 @@ test('a loop over a backlog of completions lets timers run after each slow step'
   clearInterval(timer);
   expect(ticks).toBeGreaterThanOrEqual(3);
 });
+
+test('LB-6: a UD queue pair waits for its only destination, if that pauses briefly', async () => {
+  const [side, paused] = [testSide(), testPeer('process')];
+  const qp = side.createQp({ qp_type: QpType.UD, cap: { max_send_wr: 1024 } });
+  const { gid, qp_num, qkey } = await paused.addQp({ qp_type: QpType.UD });
+  const to = { ah: side.pd.create_ah({ dgid: gid }), remote_qpn: qp_num, remote_qkey: qkey };
+  qp.connect(qp.endpoint());
+  await stop(paused);
+  qp.post_send(Array(600).fill({ opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to }));
+  await setTimeout(100);
+  resume(paused);
+  await side.completions(600);
+  expect(side.counters().drop_no_room).toBe(0);
+});
+
+test.each([
+  ['a long one', [8, 1024]],
+  ['a great many', Array(1100).fill(8)],
+])(
+  'LB-5 LB-7: a WRITE needs no poll behind a short SEND and %s into the same receive',
+  async (_, lengths) => {
+    const [side, owner] = [testSide(), testPeer('process')];
+    const cap = { max_send_wr: 2048, max_recv_wr: 2048 };
+    const [ours, theirs] = await connectSides(side, owner, {}, { cap });
+    const [inbox, flag] = [
+      await owner.addRegion(1024, 'alloc', Access.LOCAL_WRITE),
+      await owner.addRegion(8),
+    ];
+    await owner.postRecv(theirs, Array(lengths.length).fill({ sg_list: [sgeOf(inbox, 0, 1024)] }));
+    await stop(owner);
+    const source = side.register(1024);
+    const sends = lengths.map((length) => ({ opcode: WrOpcode.SEND, sg_list: [source.sge(0, length)] }));
+    side.postSend(ours, [
+      ...sends,
+      { opcode: WrOpcode.RDMA_WRITE, sg_list: [source.sge(0, 8)], ...at(flag) },
+    ]);
+    const completions = await side.completions(lengths.length + 1);
+    expect(completions.filter((wc) => wc.status !== WcStatus.SUCCESS)).toEqual([]);
+  },
+);

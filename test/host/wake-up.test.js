@@ -1,7 +1,11 @@
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { QpState, WrOpcode } from 'soft-rdma';
 import { expect, test } from 'vitest';
+import { temporaryFolder } from '../support/folder.js';
 import { testPeer, testSide } from './fixtures.js';
-import { resume, stop, untilIdle } from './inspect.js';
+import { awaitFile, resume, stop, untilIdle } from './inspect.js';
 import { connectSides } from './peer.js';
 import { scaled } from './scale.js';
 
@@ -48,4 +52,36 @@ test("a wake-up that finds the sleeper's socket full is not its last", async () 
   await untilIdle(sleeper);
   side.postSend(ours, { opcode: WrOpcode.SEND });
   expect(await second).toMatchObject([{ status: 0 }]);
+});
+
+test('CQ-7: a wake-up that a verbs call reads from the socket is not lost', async () => {
+  const [side, peer, folder] = [testSide(), testPeer('process'), temporaryFolder()];
+  const [ours, theirs] = await connectSides(side, peer);
+  const write = { opcode: WrOpcode.RDMA_WRITE, remote_addr: 0, rkey: 0, send_flags: 0 };
+  side.postRecv(ours, { wr_id: 'woken' });
+  const received = side.cq.next();
+  void peer.sendWhenTold(theirs, folder, 'go', 'done', 2 ** 26);
+  await setTimeout(50);
+  mkdirSync(join(folder, 'go'));
+  awaitFile(join(folder, 'done'));
+  side.postSend(ours, write);
+  expect(await received).toMatchObject({ wr_id: 'woken' });
+});
+
+test('CQ-7: the peer of a link that has closed cannot take the wake-up of a new one', async () => {
+  const [keeper, old, fresh] = [testSide(), testSide(), testSide()];
+  const [peers, folder] = [[0, 1, 2].map(() => testPeer('process')), temporaryFolder()];
+  await connectSides(keeper, peers[0]);
+  const [, stale] = await connectSides(old, peers[1]);
+  const rung = peers[1].sendWhenTold(stale, folder, 'go', 'done');
+  await setTimeout(50);
+  old.close();
+  const [ours, theirs] = await connectSides(fresh, peers[2]);
+  fresh.postRecv(ours, { wr_id: 'woken' });
+  const received = fresh.cq.next();
+  await setTimeout(50);
+  mkdirSync(join(folder, 'go'));
+  await rung;
+  await peers[2].postSend(theirs, { opcode: WrOpcode.SEND });
+  expect(await received).toMatchObject({ wr_id: 'woken' });
 });

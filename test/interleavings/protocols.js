@@ -67,22 +67,25 @@ function waking(options, peers, progress) {
   function* wakePeer(link) {
     yield* busy();
     if ((yield load(`polled ${link}`)) !== 0) return;
-    if ((yield atomic('bell', (bits) => bits | (1 << link))) & (1 << link)) return;
+    if (yield atomic(`rung ${link}`, () => 1)) return;
+    yield atomic('bell', (bits) => bits | (1 << link));
     yield atomic('bell root', () => 1);
     if (yield load('asleep')) yield atomic('socket', () => 1);
   }
 
-  /** `PeerSet.look` and `Bell.answer` */
+  /** `PeerSet.serveOnce`, `Bell.answer` and `HostLink.answerBell` */
   function* look() {
     if ((yield load('bell root')) === 0) return;
     yield atomic('bell root', () => 0);
-    const early = without === 'clear first' ? yield load('bell') : 0;
-    for (const link of links) if (early & (1 << link)) yield* progress(link);
     const bits = yield atomic('bell', () => 0);
-    if (without !== 'clear first') for (const link of links) if (bits & (1 << link)) yield* progress(link);
+    for (const link of links.filter((each) => bits & (1 << each))) {
+      if (without === 'clear first') yield* progress(link);
+      yield atomic(`rung ${link}`, () => 0);
+      if (without !== 'clear first') yield* progress(link);
+    }
   }
 
-  /** `PeerSet.watch` */
+  /** `PeerSet.startPolling` */
   function* watch(link) {
     yield store(`polled ${link}`, 1);
     yield atomic('asleep', () => 0);

@@ -1,7 +1,17 @@
 // rping on the JavaScript API: `node pinger.mjs listen|connect OWN_ADDRESS [PEER_ADDRESS]`, for three pings.
 // A client names a buffer, which the server READs; then another, to which the server WRITEs that text.
 import assert from 'node:assert/strict';
-import { Access, connectQp, listenQp, open_device, QpState, QpType, SendFlags, WcOpcode, WrOpcode } from 'soft-rdma';
+import {
+  Access,
+  connectQp,
+  listenQp,
+  open_device,
+  QpState,
+  QpType,
+  SendFlags,
+  WcOpcode,
+  WrOpcode,
+} from 'soft-rdma';
 
 const [role, address, host] = process.argv.slice(2);
 const RIGHTS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ;

@@ -27,7 +27,7 @@ export const enum CopyFault {
 }
 
 /** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
-const RING_AT = 768;
+const FLUSH_AT = 768;
 const NO_POLICY = -1;
 
 const enum Header {
@@ -77,7 +77,7 @@ class CopyQueue {
 
   /** A command is `begin`, source spans, `beginTargets`, target spans and a commit. */
   begin(): void {
-    if (this.used > RING_AT) this.flush();
+    if (this.used > FLUSH_AT) this.flush();
     this.cursor = this.used + 1;
     this.isFallible = false;
   }
@@ -110,7 +110,7 @@ class CopyQueue {
   }
 
   flush(): void {
-    if (this.used !== 1) this.ring();
+    if (this.used !== 1) this.execute();
   }
 
   private changePolicy(policy: number): void {
@@ -132,12 +132,12 @@ class CopyQueue {
   /** It runs at once, so that no completion is made before its outcome is known. */
   private runFallible(): CopyFault {
     words[Header.FAULT] = CopyFault.NONE;
-    this.ring();
+    this.execute();
     // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- the native core writes one of these
     return words[Header.FAULT];
   }
 
-  private ring(): void {
+  private execute(): void {
     words[Header.USED] = this.used;
     this.used = 1;
     doorbell();

@@ -22,8 +22,8 @@ function copyTiny(
 ): boolean {
   if (bytes > TINY_BYTES || !copies.isEmpty) return false;
   if (toOffset + bytes > to.viewedBytes || fromOffset + bytes > from.viewedBytes) {
-    to.noteTinyCopy();
-    from.noteTinyCopy();
+    to.wantTinyCopies();
+    from.wantTinyCopies();
     return false;
   }
   const target = (toOffset | 0) + to.skew;

@@ -18,7 +18,7 @@ export interface DirectPeer {
   /** After a barrier, the only visit that may have missed what we changed before it. */
   currentVisit(): Visit | undefined;
   /** Takes in all that the peer has sent. */
-  merge(): void;
+  readRing(): void;
 }
 
 /** A protection domain, with the regions that peers connected to it may reach directly. */
@@ -44,8 +44,8 @@ export class Domain {
   }
 
   /** Takes in the messages that peers have sent, which may have yet to be copied into a region. */
-  merge(): void {
-    for (const peer of this.peers.keys()) peer.merge();
+  readRing(): void {
+    for (const peer of this.peers.keys()) peer.readRing();
   }
 
   admit(peer: DirectPeer): void {

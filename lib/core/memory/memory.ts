@@ -89,7 +89,7 @@ export class Memory {
   }
 
   /** Views cost as much as many copies, so they are made only for memory that is in steady use. */
-  noteTinyCopy(): void {
+  wantTinyCopies(): void {
     if (this.tinyCopies < VIEW_AFTER_COPIES && ++this.tinyCopies === VIEW_AFTER_COPIES) this.makeViews();
   }
 

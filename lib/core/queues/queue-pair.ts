@@ -239,6 +239,12 @@ export class QueuePair extends Responder {
     this.enterError(reason);
   }
 
+  /** Fails the oldest receive, which a direct peer has taken for a message that cannot be put there. */
+  refuseTaken({ fault, reason }: Failure): void {
+    this.failReceive(this.ownRq.claim(), fault?.receive ?? WcStatus.LOC_PROT_ERR, reason);
+    this.enterError(reason);
+  }
+
   /** QP-4, SR-5 */
   enterError(reason: string): void {
     if (this.state === ERR) return;

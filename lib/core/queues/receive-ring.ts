@@ -35,6 +35,8 @@ export class ReceiveRing implements ReceiveSource {
   readonly words: Int32Array;
   private readonly addresses: Float64Array;
   readonly slots: number;
+  /** For a direct peer: called when it learns of more receives, before it reads them. */
+  onPosted: (() => void) | undefined = undefined;
   /** Saves a look at the owner's cache line while receives are known to be there. */
   private knownPosted: number;
 
@@ -98,6 +100,7 @@ export class ReceiveRing implements ReceiveSource {
     if ((this.knownPosted - taken - 1) >>> 0 >= this.slots) {
       this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
       if (((this.knownPosted - taken) | 0) <= 0) return false;
+      this.onPosted?.();
     }
     this.read(taken, this.oldest);
     return true;

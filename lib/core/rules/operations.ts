@@ -12,7 +12,7 @@ export const enum OpClass {
   LOCAL,
 }
 
-/** One row of the opcode table (OP-1 to OP-7). */
+/** One row of the opcode table (OP-1 to OP-8). */
 export class Operation {
   readonly name: string;
   /** Bit `1 << type` for each queue pair type that has it. */

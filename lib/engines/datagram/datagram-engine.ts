@@ -12,6 +12,10 @@ import { sendDatagram } from './send-datagram.js';
 import type { Timer } from '../../core/timers.js';
 
 const RECHECK_US = 5000;
+/** Longer than a healthy peer waits for a core or for its collector. */
+const PATIENCE_US = 50_000;
+/** While no request for another destination waits behind. */
+const LONG_PATIENCE_US = 1_000_000;
 
 /** UD, where each request names its own route. */
 export class DatagramEngine implements Engine, Sender {
@@ -19,6 +23,8 @@ export class DatagramEngine implements Engine, Sender {
   private readonly recheck: Timer;
   /** The link that holds packets of this pass. */
   private filling: Link | undefined = undefined;
+  private heldUp = 0;
+  private heldUpBy: Link | undefined = undefined;
 
   constructor(
     private readonly qp: QueuePair,
@@ -88,13 +94,26 @@ export class DatagramEngine implements Engine, Sender {
 
   /** A slow destination is waited for. One that has stopped must not hold up the others (LB-6). */
   private dropOrWait(link: Link): Failure | undefined {
-    if (link.isClogged?.()) {
+    const cloggedUs = link.cloggedForUs?.() ?? 0;
+    if (cloggedUs >= LONG_PATIENCE_US || (cloggedUs >= PATIENCE_US && this.holdsUpOthers(link))) {
       this.qp.context.counters.drop_no_room++;
       return undefined;
     }
     link.waitForRoom(this);
     if (!this.recheck.running) this.recheck.start(RECHECK_US);
     return NO_ROOM;
+  }
+
+  private holdsUpOthers(link: Link): boolean {
+    const { sq } = this.qp;
+    // The last such request is remembered, so that dropping all before it takes one search.
+    if (this.heldUpBy === link && ((this.heldUp - sq.next) | 0) > 0) return true;
+    for (let index = (sq.posted - 1) | 0; index !== sq.next; index = (index - 1) | 0) {
+      if (sq.at(index).path?.link === link) continue;
+      [this.heldUp, this.heldUpBy] = [index, link];
+      return true;
+    }
+    return false;
   }
 
   private sendOver(link: Link, request: SendRequest, path: Path): Failure | undefined {

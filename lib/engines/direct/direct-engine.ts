@@ -1,6 +1,6 @@
 import { QpType, WcFlags } from '../../base/constants.js';
 import type { DropCause } from '../../core/counters.js';
-import { copies, CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
+import { copies, CopyOp } from '../../core/memory/copy-queue.js';
 import { scatter } from '../../core/memory/copy.js';
 import { Right, type Grant } from '../../core/memory/grant.js';
 import type { KeyTable } from '../../core/memory/keys.js';
@@ -16,10 +16,10 @@ import { checkRequest } from '../../core/rules/requester.js';
 import { checkReceive, dropCause, explainDrop } from '../../core/rules/responder.js';
 import { rnrDelayUs } from '../../core/rules/retries.js';
 import type { HostLink, Visitor } from '../../links/shm/host-link.js';
-import { Message } from '../../links/shm/layout.js';
+import { SocketMessage } from '../../links/shm/layout.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
 import type { LinkUser } from '../../links/shm/ring-link.js';
-import { Record } from '../../links/shm/ring.js';
+import { RingRecord } from '../../links/shm/ring.js';
 import { reactor } from '../../runtime/reactor.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
 import { checkTransfer, countLoopback, moveBytes, targetOf } from '../loopback/transfer.js';
@@ -32,14 +32,16 @@ const VISIT_REQUESTS = 64;
 
 const NO_PKEY = -1;
 const WITH_INV: number = WcFlags.WITH_INV;
-const MOST_CARRIED_BYTES: number = Record.MOST_CARRIED_BYTES;
+/** Up to this size, a second copy costs less than the cache misses of a direct one. */
+const SMALL_BYTES = 256;
+const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 
 /**
  * Whether a checked request may leave its payload for the owner to copy. Memory that a read or a write can reach is
  * filled directly, since those must find the bytes there even while the owner is stopped.
  */
-function suitsRecord({ op, local: { bytes } }: SendRequest, target: Range, keys: KeyTable): boolean {
-  if (op.opClass !== OpClass.SEND || bytes === 0 || bytes > MOST_CARRIED_BYTES || bytes > target.length)
+function mayGoInline({ op, local: { bytes } }: SendRequest, target: Range, keys: KeyTable): boolean {
+  if (op.opClass !== OpClass.SEND || bytes === 0 || bytes > MOST_INLINE_BYTES || bytes > target.length)
     return false;
   return ((keys.find(target.key)?.rights ?? 0) & Right.REMOTE) === 0;
 }
@@ -61,11 +63,13 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
   /** Bytes of the oldest request that earlier visits have moved. */
   private moved = 0;
   private isStalled = false;
-  private guesses = 0;
+  /** A message could not be put into its receive, so none behind it may succeed (QP-4). */
+  private hasRefused = false;
+  private sendsSinceLook = 0;
   private awaitsLastAnswer = false;
   /** The peer was last found to take our requests at this revision of its state, and under this P_Key of ours. */
-  private openAt = 0;
-  private openUnder = NO_PKEY;
+  private checkedRevision = 0;
+  private checkedPkey = NO_PKEY;
 
   constructor(
     qp: QueuePair,
@@ -100,7 +104,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     super.close();
     this.exposed.close();
     link.removeUser(qp.qpn);
-    if (!link.closed) link.announcer.send([Message.QUEUE_PAIR_GONE, qp.qpn]);
+    if (!link.closed) link.announcer.send([SocketMessage.QUEUE_PAIR_GONE, qp.qpn]);
   }
 
   /** An RC request that looks direct waits for the packets ahead of it. UC hears no ACK, so it never waits. */
@@ -112,12 +116,14 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
 
   override peerIsBusy(): boolean {
     const { link } = this;
-    link.catchUp();
+    link.readSocket();
     const peer = this.findPeer();
     peer?.refresh();
     // Its last answer may have come just now. News for other queue pairs must not put the timeout off for ever.
-    if (peer === undefined || this.dropCause(peer) !== undefined)
-      return (this.awaitsLastAnswer = link.hasNews && !this.awaitsLastAnswer);
+    if (peer === undefined || this.dropCause(peer) !== undefined) {
+      this.awaitsLastAnswer = link.hasNews && !this.awaitsLastAnswer;
+      return this.awaitsLastAnswer;
+    }
     this.awaitsLastAnswer = false;
     return !link.hasConsumed(this.lastPacketEnd) || link.hasNews || this.flight.isEmpty;
   }
@@ -157,7 +163,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
   ): void {
     const { qp } = this;
     const { ownRq } = qp;
-    if (qp.exposure === undefined || ownRq.held === 0) qp.context.counters.drop_no_qp++;
+    if (qp.exposure === undefined || ownRq.held === 0 || this.hasRefused) qp.context.counters.drop_no_qp++;
     else if (payload === undefined || this.copyOut(payload, offset, bytes))
       qp.reportReceive(ownRq.claim(), summary, bytes, immediate, 0, 0);
   }
@@ -169,7 +175,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
 
   /** The peer's region with this key, if we can reach it directly. */
   findRegion(key: number): Grant | undefined {
-    this.link.catchUp();
+    this.link.readSocket();
     if (!this.link.imports?.refreshKeys()) return undefined;
     const responder = this.findPeer()?.responder;
     const grant = responder?.keys.find(key);
@@ -214,12 +220,15 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     const { bytes } = request.local;
     const { responder, receives } = peer;
     if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) return NEEDS_OWNER;
-    if (op.usesReceive && !link.fits(Record.HEADER_BYTES)) return NO_ROOM;
+    if (op.usesReceive && !link.fits(RingRecord.HEADER_BYTES)) return NO_ROOM;
     let failure = checkRequest(qp, request) ?? checkTransfer(qp, request, responder, receives);
     if (failure !== undefined) return failure;
     const target = targetOf(request, receives);
     const summary = receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0);
-    if (!suitsRecord(request, target, responder.keys) || !link.carry(qp.peerQpn, summary, request, target)) {
+    const isInline =
+      (bytes <= SMALL_BYTES || link.wouldOvertake(target, bytes)) &&
+      mayGoInline(request, target, responder.keys);
+    if (!isInline || !link.addInline(qp.peerQpn, summary, request, target)) {
       if (link.wouldOvertake(target, bytes)) return NEEDS_OWNER;
       failure = moveBytes(qp, request, responder, target, moved, take);
       this.moved = moved + take < bytes ? moved + take : 0;
@@ -236,17 +245,17 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     const { ownRq } = qp;
     ownRq.peek();
     const failure = checkReceive(qp, ownRq.oldest, bytes);
-    if (failure === undefined)
-      return scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, offset, bytes) === CopyFault.NONE;
-    qp.refuse(failure);
-    return false;
+    if (failure === undefined) scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, offset, bytes);
+    else qp.refuseTaken(failure);
+    this.hasRefused = failure !== undefined;
+    return !this.hasRefused;
   }
 
   /** False if the oldest request has to go as packets. */
   private runDirect(): boolean {
     const { qp, link } = this;
     this.completer.halt();
-    link.catchUp();
+    link.readSocket();
     const peer = this.findPeer();
     let failure: Failure | undefined;
     copies.usePolicy(qp.context.copyPolicy);
@@ -288,7 +297,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
   }
 
   private lookUpPeer(): PeerQueuePair | undefined {
-    this.openUnder = NO_PKEY;
+    this.checkedPkey = NO_PKEY;
     return (this.peer = this.link.imports?.queuePair(this.qp.peerQpn));
   }
 
@@ -309,25 +318,25 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     if (op.usesReceive && receives === undefined) return false;
     if (op.opClass !== OpClass.SEND) return remote.length > 0 && keys.find(remote.key) !== undefined;
     // The look costs cache misses, since the owner is at work on the ring.
-    if ((++this.guesses & 63) !== 0 || !receives?.peek()) return false;
+    if ((++this.sendsSinceLook & 63) !== 0 || !receives?.peek()) return false;
     return receives.oldest.count > 0 && keys.find(receives.oldest.first.key) !== undefined;
   }
 
   /** The checks of the two queue pairs' states are made again only when one of those has changed. */
   private isOpen(peer: PeerQueuePair): boolean {
     const { qp } = this;
-    if (this.openUnder !== qp.pkey || this.openAt !== peer.shownRevision) this.checkStates(peer);
+    if (this.checkedPkey !== qp.pkey || this.checkedRevision !== peer.shownRevision) this.checkStates(peer);
     return (
-      this.openUnder !== NO_PKEY && (peer.ring.expectedPsn === (qp.sendPsn & 0xffffff) || !this.reliable)
+      this.checkedPkey !== NO_PKEY && (peer.ring.expectedPsn === (qp.sendPsn & 0xffffff) || !this.reliable)
     );
   }
 
   private checkStates(peer: PeerQueuePair): void {
-    this.openAt = peer.refresh();
-    this.openUnder = peer.open && this.dropCause(peer) === undefined ? this.qp.pkey : NO_PKEY;
+    this.checkedRevision = peer.refresh();
+    this.checkedPkey = peer.open && this.dropCause(peer) === undefined ? this.qp.pkey : NO_PKEY;
   }
 
-  /** Waits as after an RNR NAK (RT-3). Only a try after the full delay costs a retry. */
+  /** Waits as after an RNR NAK (RT-3). Looking again before the delay is over spends none of `rnr_retry`. */
   private awaitReceive(peer: PeerQueuePair): void {
     if (this.rnrTimer.running) return;
     this.link.noteRnrNak();

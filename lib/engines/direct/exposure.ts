@@ -8,7 +8,7 @@ import { receivesIn } from '../../core/rules/responder.js';
 import { barrier } from '../../base/barrier.js';
 import type { Visit } from '../../core/memory/domain.js';
 import type { HostLink } from '../../links/shm/host-link.js';
-import { Message } from '../../links/shm/layout.js';
+import { SocketMessage } from '../../links/shm/layout.js';
 import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
 
 /** Shared memory for a queue pair's receive ring. Made first, since it is the one step that can fail. */
@@ -41,7 +41,7 @@ export class HostExposure implements Exposure {
     const hasSrq = Number(qp.rq !== qp.ownRq);
     link.announcer.offerSegment(segment);
     link.announcer.send([
-      Message.QUEUE_PAIR,
+      SocketMessage.QUEUE_PAIR,
       qp.qpn,
       qp.type,
       qp.pd,
@@ -62,7 +62,7 @@ export class HostExposure implements Exposure {
     showState(this.ring.words, this.qp, false);
     barrier();
     if (this.ownVisit()?.wait() === false) return false;
-    this.link.merge();
+    this.link.readRing();
     return true;
   }
 
@@ -96,7 +96,7 @@ export class HostExposure implements Exposure {
     showState(this.ring.words, this.qp, false);
     barrier();
     const finish = (): void => {
-      this.link.merge();
+      this.link.readRing();
       this.close();
     };
     const visit = this.ownVisit();

@@ -31,7 +31,7 @@ export function checkTransfer(
   receives: ReceiveSource | undefined,
 ): Failure | undefined {
   const { op } = request;
-  if (op.opClass > OpClass.WRITE) return checkFetching(qp, request, peer);
+  if (op.opClass > OpClass.WRITE) return checkReadOrAtomic(qp, request, peer);
   const failure = checkGather(qp, request) ?? checkMtu(qp, request, peer);
   if (failure !== undefined) return failure;
   if (op.opClass === OpClass.WRITE) return checkAllowed(peer, op) ?? checkWrite(qp, request, peer, receives);
@@ -82,7 +82,7 @@ function checkWrite(
   return receives.peek() ? failure && throughReceive(failure) : NO_RECEIVE;
 }
 
-function checkFetching(qp: QueuePair, request: SendRequest, peer: Responder): Failure | undefined {
+function checkReadOrAtomic(qp: QueuePair, request: SendRequest, peer: Responder): Failure | undefined {
   const { op, remote } = request;
   return (
     (op.fetches ? undefined : checkGather(qp, request)) ??

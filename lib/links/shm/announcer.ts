@@ -3,19 +3,19 @@ import { native } from '../../base/native.js';
 import { storeRelease } from '../../base/shared-words.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
-import { Message, LinkWord } from './layout.js';
+import { SocketMessage, LinkWord } from './layout.js';
 
 const { EPIPE, ECONNRESET, ENOENT } = constants.errno;
 const FIRST_RETRY_US = 500;
 const LAST_RETRY_US = 100_000;
 
 function encode(words: number[]): Uint8Array {
-  const message = new Int32Array(Message.WORDS);
+  const message = new Int32Array(SocketMessage.WORDS);
   message.set(words);
   return new Uint8Array(message.buffer);
 }
 
-const WAKE = encode([Message.WAKE]);
+const WAKE = encode([SocketMessage.WAKE]);
 
 interface Announcement {
   bytes: Uint8Array;
@@ -55,11 +55,11 @@ export class Announcer {
   }
 
   /** With `segment`, its descriptor goes along. */
-  send(words: [Message, ...number[]], segment = 0): void {
+  send(words: [SocketMessage, ...number[]], segment = 0): void {
     const [kind, qpn] = words;
-    if (kind === Message.QUEUE_PAIR_GONE && this.cancel(this.queuePairs, qpn)) return;
+    if (kind === SocketMessage.QUEUE_PAIR_GONE && this.cancel(this.queuePairs, qpn)) return;
     const announcement = this.enqueue(words, segment);
-    if (kind === Message.QUEUE_PAIR) this.queuePairs.set(qpn, announcement);
+    if (kind === SocketMessage.QUEUE_PAIR) this.queuePairs.set(qpn, announcement);
   }
 
   offerSegment(segment: number): void {
@@ -67,12 +67,12 @@ export class Announcer {
     // A caller that never yields hears of them only here.
     withdrawFreedSegments();
     offers.set(segment, (offers.get(segment) ?? new Set<Announcer>()).add(this));
-    this.segments.set(segment, this.enqueue([Message.SEGMENT, segment], segment));
+    this.segments.set(segment, this.enqueue([SocketMessage.SEGMENT, segment], segment));
   }
 
   withdrawSegment(segment: number): void {
     this.forgetOffer(segment);
-    if (!this.cancel(this.segments, segment)) this.enqueue([Message.SEGMENT_GONE, segment], 0);
+    if (!this.cancel(this.segments, segment)) this.enqueue([SocketMessage.SEGMENT_GONE, segment], 0);
   }
 
   /** If the socket is full, the peer has something to wake up for already. */
@@ -118,7 +118,7 @@ export class Announcer {
       }
       this.backlog.delete(announcement);
       this.retryUs = FIRST_RETRY_US;
-      storeRelease(this.words, LinkWord.MESSAGES, this.words[LinkWord.MESSAGES] + 1);
+      storeRelease(this.words, LinkWord.SOCKET_MESSAGES, this.words[LinkWord.SOCKET_MESSAGES] + 1);
     }
   }
 

@@ -10,7 +10,7 @@ import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Deliver } from '../format/arrival.js';
 import { Imports } from './imports.js';
-import { kindOf, LAYOUT_VERSION, Message, LinkWord } from './layout.js';
+import { kindOf, LAYOUT_VERSION, SocketMessage, LinkWord } from './layout.js';
 import { Announcer } from './announcer.js';
 import { RingLink, type LinkUser } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
@@ -34,7 +34,7 @@ export interface LinkOwner {
 
 /** The words of a message, or undefined if it is none of ours. */
 export function decodeMessage(bytes: Uint8Array): Int32Array | undefined {
-  return bytes.length === Message.WORDS * 4 ? new Int32Array(bytes.slice().buffer) : undefined;
+  return bytes.length === SocketMessage.WORDS * 4 ? new Int32Array(bytes.slice().buffer) : undefined;
 }
 
 /** All between two devices on one host: the sockets, what each has shared, and who is working on whose memory. */
@@ -79,8 +79,8 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     ];
     this.words[LinkWord.KEYS_VERSION] = this.keysVersion;
     this.announcer = new Announcer(channel, this.words);
-    this.announcer.send([Message.HELLO, ...hello], this.memory.segment);
-    this.announcer.send([Message.BELL, this.member.index], reactor.peers.bellSegment);
+    this.announcer.send([SocketMessage.HELLO, ...hello], this.memory.segment);
+    this.announcer.send([SocketMessage.BELL, this.member.index], reactor.peers.bellSegment);
     this.listenTo(channel);
   }
 
@@ -91,7 +91,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     channel.readBy('host');
   }
 
-  get needsLooks(): boolean {
+  get needsPolling(): boolean {
     return (
       this.stalled.length > 0 ||
       this.imports === undefined ||
@@ -106,34 +106,39 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     return hasNews;
   }
 
+  answerBell(): void {
+    // An exchange, so that the ring is read after it on arm64 too.
+    Atomics.exchange(this.words, LinkWord.RUNG, 0);
+  }
+
   showPolled(polled: boolean): void {
     storeRelease(this.words, LinkWord.POLLED, polled ? 1 : 0);
   }
 
   private serveOthers(): void {
     if (this.closed) return;
-    if (this.imports === undefined) this.merge();
+    if (this.imports === undefined && loadAcquire(this.words, LinkWord.MAPPED) !== 0) this.readRing();
     if (this.waiting.size > 0) this.serveWaiting();
     if (this.stalled.length > 0) this.retryOneStalled();
   }
 
   /** Reads what the peer has told us. That takes a system call only if there is something. */
-  catchUp(): void {
+  readSocket(): void {
     const { imports } = this;
-    if (imports === undefined || loadAcquire(imports.words, LinkWord.MESSAGES) !== this.messagesSeen)
+    if (imports === undefined || loadAcquire(imports.words, LinkWord.SOCKET_MESSAGES) !== this.messagesSeen)
       this.readMessages();
   }
 
   private readMessages(): void {
     if (this.imports === undefined) this.owner.acceptPeers();
-    else this.messagesSeen = loadAcquire(this.imports.words, LinkWord.MESSAGES);
+    else this.messagesSeen = loadAcquire(this.imports.words, LinkWord.SOCKET_MESSAGES);
     for (const channel of this.channels) channel.read();
   }
 
   /** Has the user look for a receive whenever this thread polls (LB-1). */
   addStalled(user: LinkUser): void {
     this.stalled.push(user);
-    reactor.peers.keepLooking(this.member);
+    reactor.peers.pollWhileNeeded(this.member);
   }
 
   /** We found no receive. The peer counts that as a NAK that it sent, as on the other routes (CT-1). */
@@ -191,8 +196,8 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
   }
 
   /** Completes the receives that the peer has filled, and runs its packets. */
-  merge(): void {
-    if (!this.closed && this.imports === undefined) this.catchUp();
+  readRing(): void {
+    if (!this.closed && this.imports === undefined) this.readSocket();
     if (!this.closed && this.imports !== undefined) this.drain(this.imports, undefined);
   }
 
@@ -211,18 +216,20 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
   onMessage(message: Int32Array | undefined, fd: number): void {
     const { imports } = this;
     const kind = kindOf(message);
-    if (message !== undefined && kind === Message.HELLO && imports === undefined) this.onHello(message, fd);
-    else if (message !== undefined && kind === Message.SEGMENT && imports !== undefined)
+    if (message !== undefined && kind === SocketMessage.HELLO && imports === undefined)
+      this.onHello(message, fd);
+    else if (message !== undefined && kind === SocketMessage.SEGMENT && imports !== undefined)
       imports.addSegment(message[1], fd);
-    else if (message !== undefined && kind === Message.BELL && imports !== undefined) {
+    else if (message !== undefined && kind === SocketMessage.BELL && imports !== undefined) {
       imports.addBell(message[1], fd);
       storeRelease(this.words, LinkWord.HAS_BELL, imports.bell === undefined ? 0 : 1);
     } else closeAttached(fd);
 
     if (message === undefined) this.lose('the peer sent nonsense');
-    else if (kind === Message.SEGMENT_GONE) imports?.removeSegment(message[1]);
-    else if (kind === Message.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
-    else if (kind === Message.QUEUE_PAIR) {
+    else if (kind === SocketMessage.WAKE) reactor.peers.noteWake();
+    else if (kind === SocketMessage.SEGMENT_GONE) imports?.removeSegment(message[1]);
+    else if (kind === SocketMessage.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
+    else if (kind === SocketMessage.QUEUE_PAIR) {
       imports?.addQueuePair(message);
       afterCall(() => this.users.get(message[9])?.onPeerReady());
     }
@@ -242,8 +249,8 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     this.freeSegment();
   }
 
-  protected watch(): void {
-    reactor.peers.watch(this.member);
+  protected startPolling(): void {
+    reactor.peers.startPolling(this.member);
   }
 
   private freeSegment(): void {
@@ -265,8 +272,8 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
 
   private endUsers(reason: string): void {
     // What the peer finished before it went still counts.
-    if (!this.closed) this.catchUp();
-    this.merge();
+    if (!this.closed) this.readSocket();
+    this.readRing();
     const waiting = [...this.waiting];
     this.close();
     for (const user of this.users.values()) user.onLinkLost(reason);

@@ -5,7 +5,7 @@ import { ChannelServer } from '../channel-server.js';
 import { Channel, closeAttached } from '../channel.js';
 import type { Deliver } from '../format/arrival.js';
 import { decodeMessage, HostLink, type LinkOwner } from './host-link.js';
-import { isHostGid, kindOf, LAYOUT_VERSION, layoutVersionOf, Message, socketNameOf } from './layout.js';
+import { isHostGid, kindOf, LAYOUT_VERSION, layoutVersionOf, SocketMessage, socketNameOf } from './layout.js';
 
 /** How the devices of other threads and processes find this one, and it them. */
 export class HostPort implements LinkOwner {
@@ -111,7 +111,7 @@ export class HostPort implements LinkOwner {
     const gid = new Gid(...(message?.subarray(2, 6) ?? []));
     let link: HostLink | undefined;
     try {
-      if (kindOf(message) === Message.HELLO && message?.[1] === LAYOUT_VERSION && isHostGid(gid))
+      if (kindOf(message) === SocketMessage.HELLO && message?.[1] === LAYOUT_VERSION && isHostGid(gid))
         link = this.join(channel, gid);
     } catch {
       // Out of memory or descriptors. The caller learns of it from the closed socket.

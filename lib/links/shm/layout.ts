@@ -8,13 +8,13 @@ export const LAYOUT_VERSION = 2;
 
 /**
  * Each side of a link makes one segment: these words, its shared keys, and the ring that carries its packets. Only
- * the marks of a visit are written by the peer. Words that change at different times have a pair of cache lines each.
+ * the words from `VISIT` to `MAPPED` are written by the peer. Words that change at different times have a pair of cache lines each.
  */
 export const enum LinkWord {
   /** 1 while the owner looks at the peer's ring by itself. Otherwise the peer rings its bell. */
   POLLED = 0,
   /** Messages sent on the socket. */
-  MESSAGES = 1,
+  SOCKET_MESSAGES = 1,
   /** Raised when a key is withdrawn. 0 once the owner has given the link up, and with it every key. */
   KEYS_VERSION = 2,
   /** The owner has packets that did not fit, and wants to be woken when the ring drains. */
@@ -25,6 +25,10 @@ export const enum LinkWord {
   VISIT = 32,
   /** The owner's queue pair that the visit is for. */
   VISITED_QPN = 33,
+  /** The peer has rung the bell, and the owner has not looked since. The bell's bit cannot say so: links reuse it. */
+  RUNG = 34,
+  /** The peer has mapped this segment, so its own greeting waits in the socket. */
+  MAPPED = 35,
   /** How far the owner has read the peer's ring. */
   CONSUMED = 64,
   /** How often the owner has found no receive at its peer, each of which stands for an RNR NAK. */
@@ -40,7 +44,7 @@ export const enum Segment {
 }
 
 /** What the socket carries: ten words, of which the first is one of these. */
-export const enum Message {
+export const enum SocketMessage {
   /** version, GID (4), key disguise, has membarrier; with the link's segment */
   HELLO = 1,
   WAKE,
@@ -57,7 +61,7 @@ export const enum Message {
   WORDS = 10,
 }
 
-export function kindOf(message: Int32Array | undefined): Message | undefined {
+export function kindOf(message: Int32Array | undefined): SocketMessage | undefined {
   // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- any other number matches no kind
   return message?.[0];
 }

@@ -13,7 +13,7 @@ import { BatchingLink } from '../batching-link.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, LinkWord } from './layout.js';
-import { Record, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
+import { RingRecord, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
 import { UnreadMessages } from './unread-messages.js';
 import { gather } from '../../core/memory/copy.js';
 import type { Range } from '../../core/memory/range.js';
@@ -23,9 +23,7 @@ import { ringBell } from '../../runtime/bell.js';
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
-/** Longer than a healthy peer waits for a core or for its collector. */
-const CLOGGED_US = 50_000;
-const MOST_CARRIED_BYTES: number = Record.MOST_CARRIED_BYTES;
+const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 const PACKET_AT = 8;
 const GROUP_PACKET_AT = PACKET_AT + 16;
 /** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
@@ -94,7 +92,7 @@ export abstract class RingLink extends BatchingLink {
 
   protected abstract sendWake(): void;
   /** Has the ring looked at once more, behind a barrier, before this thread stops polling it. */
-  protected abstract watch(): void;
+  protected abstract startPolling(): void;
   protected abstract lose(reason: string): void;
 
   addUser(qpn: number, user: LinkUser): void {
@@ -140,13 +138,13 @@ export abstract class RingLink extends BatchingLink {
     return this.writer.fits(bytes) || this.fitsByNow(bytes);
   }
 
-  isClogged(): boolean {
+  cloggedForUs(): number {
     const nowUs = reactor.nowUs();
     if (this.fullAt !== this.writer.consumed) {
       this.fullAt = this.writer.consumed;
       this.fullSinceUs = nowUs;
     }
-    return nowUs - this.fullSinceUs >= CLOGGED_US;
+    return nowUs - this.fullSinceUs;
   }
 
   private fitsByNow(bytes: number): boolean {
@@ -159,10 +157,10 @@ export abstract class RingLink extends BatchingLink {
     const shift = headerBytes & 4;
     const packetAt = (toGroup ? GROUP_PACKET_AT : PACKET_AT) + shift;
     const at = this.writer.add(
-      (bytes << 8) | (toGroup ? Record.GROUP_PACKET : Record.PACKET),
+      (bytes << 8) | (toGroup ? RingRecord.GROUP_PACKET : RingRecord.PACKET),
       recordBytes(packetAt + bytes),
     );
-    this.words[at + 1] = path.trafficClass | (path.hopLimit << 8) | (shift === 0 ? 0 : Record.SHIFTED);
+    this.words[at + 1] = path.trafficClass | (path.hopLimit << 8) | (shift === 0 ? 0 : RingRecord.SHIFTED);
     if (toGroup) path.destination.write(this.words, at + 2);
     return (at << 2) + packetAt;
   }
@@ -170,29 +168,29 @@ export abstract class RingLink extends BatchingLink {
   explainRefusal(qpn: number, reason: string): void {
     const size = recordBytes(PACKET_AT + reason.length);
     if (this.closed || !this.fits(size)) return;
-    const at = this.writer.add((reason.length << 8) | Record.REASON, size);
+    const at = this.writer.add((reason.length << 8) | RingRecord.REASON, size);
     this.words[at + 1] = qpn;
     Buffer.from(this.buffer).write(reason, (at << 2) + PACKET_AT, 'latin1');
   }
 
   /** Tells of a receive that we have filled. The room has been checked. */
   addReceived(qpn: number, summary: number, bytes: number, immediate: number): void {
-    this.writer.addCompletion(summary | Record.RECEIVED, Record.HEADER_BYTES, qpn, bytes, immediate);
+    this.writer.addCompletion(summary | RingRecord.RECEIVED, RingRecord.HEADER_BYTES, qpn, bytes, immediate);
   }
 
   /**
    * Puts a checked SEND into its record, so that one cache line brings both the news and the bytes. False if the peer
    * is so far behind that its receive had better be filled directly.
    */
-  carry(qpn: number, summary: number, { local, immediate }: SendRequest, target: Range): boolean {
+  addInline(qpn: number, summary: number, { local, immediate }: SendRequest, target: Range): boolean {
     const { bytes, first } = local;
     const unread = (this.unread ??= new UnreadMessages(this));
     // A record cannot be taken back, so its copy must not fail.
     if (first.memory.fallible || !this.fits(RING_BYTES >> 2) || !unread.hasRoom()) return false;
-    const size = recordBytes(Record.HEADER_BYTES + bytes);
+    const size = recordBytes(RingRecord.HEADER_BYTES + bytes);
     gather(
       this.memory,
-      this.writer.addCompletion(summary | Record.MESSAGE, size, qpn, bytes, immediate),
+      this.writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate),
       first,
       0,
       bytes,
@@ -201,7 +199,7 @@ export abstract class RingLink extends BatchingLink {
     return true;
   }
 
-  /** Whether a carried message has yet to land in the first `bytes` of a checked list. */
+  /** Whether an inline message has yet to land in the first `bytes` of a checked list. */
   wouldOvertake(target: Range, bytes: number): boolean {
     return this.unread !== undefined && this.unread.overlap(target, bytes);
   }
@@ -214,11 +212,17 @@ export abstract class RingLink extends BatchingLink {
   }
 
   private ringPeer(imports: Imports | undefined): void {
-    if (imports?.bell === undefined || ringBell(imports.bell, imports.bellBit)) this.sendWake();
+    if (imports?.bell === undefined) this.sendWake();
+    else if (
+      Atomics.exchange(imports.words, LinkWord.RUNG, 1) === 0 &&
+      ringBell(imports.bell, imports.bellBit)
+    )
+      this.sendWake();
   }
 
   protected attach(imports: Imports): void {
     this.imports = imports;
+    storeRelease(imports.words, LinkWord.MAPPED, 1);
     this.arrival = new Arrival(this, new DataView(imports.buffer), imports.memory);
     this.arrival.envelope.source = this.peerGid;
     this.arrival.envelope.destinationPort = ROCE_PORT;
@@ -232,7 +236,7 @@ export abstract class RingLink extends BatchingLink {
     this.triedAt = this.writer.consumed;
     if (this.words[LinkWord.WANTS_ROOM] !== 0) return;
     storeRelease(this.words, LinkWord.WANTS_ROOM, 1);
-    this.watch();
+    this.startPolling();
   }
 
   protected serveWaiting(): void {
@@ -272,12 +276,12 @@ export abstract class RingLink extends BatchingLink {
     const { ring } = imports;
     for (let read = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
       // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
-      const kind: Record = first & Record.KIND;
+      const kind: RingRecord = first & RingRecord.KIND;
       let size: number;
-      if (kind === Record.MESSAGE || kind === Record.RECEIVED)
+      if (kind === RingRecord.INLINE || kind === RingRecord.RECEIVED)
         size = this.readCompletion(imports, kind, first);
-      else if (kind === Record.REASON) size = this.readReason(ring, first >>> 8);
-      else size = kind === Record.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
+      else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
+      else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
       if (size === 0) return false;
       ring.skip(size);
       if ((read += size) >= STRIDE_BYTES || isMet(demand, enough)) break;
@@ -286,23 +290,23 @@ export abstract class RingLink extends BatchingLink {
   }
 
   /** Returns the size of the record, or 0 if it is none. */
-  private readCompletion({ ring, memory }: Imports, kind: Record, first: number): number {
+  private readCompletion({ ring, memory }: Imports, kind: RingRecord, first: number): number {
     const { at, words } = ring;
     const qpn = words[at + 1];
     const bytes = words[at + 2];
-    const carries = kind === Record.MESSAGE;
-    const size = recordBytes(Record.HEADER_BYTES + (carries ? bytes : 0));
-    if (carries && (bytes < 0 || bytes > MOST_CARRIED_BYTES || size > ring.bytesToEnd)) return 0;
+    const isInline = kind === RingRecord.INLINE;
+    const size = recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0));
+    if (isInline && (bytes < 0 || bytes > MOST_INLINE_BYTES || size > ring.bytesToEnd)) return 0;
     if (qpn !== this.lastQpn || this.lastUser === undefined)
       this.lastUser = this.users.get((this.lastQpn = qpn));
-    const payloadAt = (at << 2) + Record.HEADER_BYTES;
+    const payloadAt = (at << 2) + RingRecord.HEADER_BYTES;
     if (this.lastUser === undefined) this.context.counters.drop_no_qp++;
     else
       this.lastUser.onReceived(
         first & SUMMARY_BITS,
         bytes,
         words[at + 3],
-        carries ? memory : undefined,
+        isInline ? memory : undefined,
         payloadAt,
       );
     return size;
@@ -319,22 +323,22 @@ export abstract class RingLink extends BatchingLink {
   }
 
   /** Returns the size of the record, or 0 if it is none. */
-  private readPacket(ring: RingReader, kind: Record, bytes: number): number {
+  private readPacket(ring: RingReader, kind: RingRecord, bytes: number): number {
     const { arrival, context } = this;
     const { at, words } = ring;
     const details = words[at + 1];
     const packetAt =
-      (kind === Record.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & Record.SHIFTED ? 4 : 0);
+      (kind === RingRecord.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & RingRecord.SHIFTED ? 4 : 0);
     const size = recordBytes(packetAt + bytes);
     if (
       arrival === undefined ||
-      (kind !== Record.PACKET && kind !== Record.GROUP_PACKET) ||
+      (kind !== RingRecord.PACKET && kind !== RingRecord.GROUP_PACKET) ||
       size > ring.bytesToEnd
     )
       return 0;
     const { envelope } = arrival;
-    if (kind === Record.GROUP_PACKET) this.group.read(words, at + 2);
-    envelope.destination = kind === Record.PACKET ? context.hostGid : this.group;
+    if (kind === RingRecord.GROUP_PACKET) this.group.read(words, at + 2);
+    envelope.destination = kind === RingRecord.PACKET ? context.hostGid : this.group;
     envelope.trafficClass = details & 0xff;
     envelope.hopLimit = (details >> 8) & 0xff;
     this.deliver(arrival, (at << 2) + packetAt, bytes);

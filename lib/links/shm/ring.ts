@@ -6,7 +6,7 @@ import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Segment } from './layout.js';
 
 /** The low byte of a record's first word. */
-export const enum Record {
+export const enum RingRecord {
   /** | bytes << 8; traffic class | hop limit << 8 | `SHIFTED`; the packet */
   PACKET = 1,
   /** The same, with the group's GID before the packet. */
@@ -14,7 +14,7 @@ export const enum Record {
   /** | the completion's summary; QP number; bytes; immediate data. The sender has filled the receive itself. */
   RECEIVED,
   /** The same, and then the payload, which the owner copies into the receive. */
-  MESSAGE,
+  INLINE,
   /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
   REASON,
   /** Go on at the start. */
@@ -22,9 +22,9 @@ export const enum Record {
   KIND = 0xff,
   /** The packet starts 4 bytes later, so that its payload is aligned. */
   SHIFTED = 1 << 16,
-  /** Of `RECEIVED` and `MESSAGE`. */
+  /** Of `RECEIVED` and `INLINE`. */
   HEADER_BYTES = 16,
-  MOST_CARRIED_BYTES = 256,
+  MOST_INLINE_BYTES = 65_536,
 }
 
 export const RING_BYTES: number = Segment.RING_BYTES;
@@ -61,7 +61,7 @@ export class RingWriter {
   /** Returns the index of the record's first word. */
   add(firstWord: number, bytes: number): number {
     const toEnd = Segment.RING_BYTES - (this.position & MASK);
-    if (bytes > toEnd) this.append(Record.WRAP, toEnd);
+    if (bytes > toEnd) this.append(RingRecord.WRAP, toEnd);
     return this.append(firstWord, bytes);
   }
 
@@ -73,14 +73,14 @@ export class RingWriter {
     return at;
   }
 
-  /** Adds a `RECEIVED` or a `MESSAGE` record. Returns the offset of its payload. */
+  /** Adds a `RECEIVED` or an `INLINE` record. Returns the offset of its payload. */
   addCompletion(firstWord: number, size: number, qpn: number, bytes: number, immediate: number): number {
     const { words } = this;
     const at = this.add(firstWord, size);
     words[at + 3] = immediate | 0;
     words[at + 2] = bytes | 0;
     words[at + 1] = qpn | 0;
-    return (at << 2) + Record.HEADER_BYTES;
+    return (at << 2) + RingRecord.HEADER_BYTES;
   }
 
   /** False if there was nothing to publish. */

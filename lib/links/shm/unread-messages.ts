@@ -32,12 +32,18 @@ export class UnreadMessages {
   add(target: Range, bytes: number, recordEnd: number): void {
     const { words } = this;
     const { offset } = target;
-    const index = this.next & (CAPACITY - 1);
-    words[(index << 2) + 2] = bytes | 0;
-    words[(index << 2) + 1] = target.memory.slot;
+    const { slot } = target.memory;
+    let index = (this.next - 1) & (CAPACITY - 1);
+    // Receives that share a buffer share an entry.
+    if (this.offsets[index] !== offset || words[(index << 2) + 1] !== slot || this.next === this.oldest) {
+      index = this.next & (CAPACITY - 1);
+      words[(index << 2) + 2] = 0;
+      words[(index << 2) + 1] = slot;
+      this.offsets[index] = offset;
+      this.next = (this.next + 1) | 0;
+    }
+    words[(index << 2) + 2] = Math.max(words[(index << 2) + 2], bytes) | 0;
     words[index << 2] = recordEnd | 0;
-    this.offsets[index] = offset;
-    this.next = (this.next + 1) | 0;
     if (offset < this.low) this.low = offset;
     if (offset + bytes > this.high) this.high = offset + bytes;
   }

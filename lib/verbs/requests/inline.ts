@@ -27,7 +27,7 @@ function placeRange(keys: KeyTable, lkey: unknown): void {
   );
 }
 
-/** Spares the usual entry the test for bytes, which is a call into Node. */
+/** Asked first, since telling whether an entry is a view of bytes takes a call into Node. */
 function isSge(entry: unknown): boolean {
   return typeof entry === 'object' && entry !== null && 'addr' in entry;
 }
