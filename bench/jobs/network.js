@@ -21,11 +21,12 @@ function take(bytes) {
 
 const arrival = () => new Promise((resolve) => (onArrival = () => resolve(receivedBytes)));
 
+function echo(bytes) {
+  take(bytes);
+  void send(bytes);
+}
+
 export function serve({ way, echoes, tls }, host) {
-  const echo = (bytes) => {
-    take(bytes);
-    void send(bytes);
-  };
   return WAYS[way].listen({ host, tls }, (peer) => (send = WAYS[way].attach(peer, echoes ? echo : take)));
 }
 
@@ -45,15 +46,15 @@ export function flood() {
   })();
 }
 
+/** The moment of the next arrival that brings the total to `fewestBytes`. */
+async function mark(fewestBytes) {
+  while ((await arrival()) < fewestBytes);
+  onArrival = () => {};
+  return { bytes: receivedBytes, ms: performance.now() };
+}
+
 /** Messages a second, from one arrival to a later one. */
 export async function arrivalRate(size, warmSeconds, seconds) {
-  const mark = async (fewestBytes) => {
-    let bytes;
-    do bytes = await arrival();
-    while (bytes < fewestBytes);
-    onArrival = () => {};
-    return { bytes: receivedBytes, ms: performance.now() };
-  };
   await sleep(1000 * warmSeconds);
   const first = await mark(size);
   await sleep(1000 * seconds);
@@ -61,12 +62,11 @@ export async function arrivalRate(size, warmSeconds, seconds) {
   return (1000 * (last.bytes - first.bytes)) / size / (last.ms - first.ms);
 }
 
-export function roundTripRate(timing) {
-  async function run(count) {
-    for (let done = 0; done < count; done++) await Promise.all([arrival(), send(message)]);
-  }
-  return rateOf(run, timing);
+async function roundTrips(count) {
+  for (let done = 0; done < count; done++) await Promise.all([arrival(), send(message)]);
 }
+
+export const roundTripRate = (timing) => rateOf(roundTrips, timing);
 
 /** Sends one message in each millisecond, and ends with the last echo. */
 export async function pace(count) {

@@ -10,6 +10,8 @@ const SMALL_BYTES = 200;
 
 let certificate;
 
+const hasOpenssl = () => spawnSync('openssl', ['version']).status === 0;
+
 /** Options that suit both sides. */
 function tlsOptions() {
   const command = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -subj /CN=bench';
@@ -124,7 +126,6 @@ function provided(rows, canRun, missing, context) {
 }
 
 export async function* network(context) {
-  const hasOpenssl = () => spawnSync('openssl', ['version']).status === 0;
   const tlsRows = provided(TLS_ROWS, hasOpenssl, 'TLS is left out. It needs the `openssl` command.', context);
   const near =
     'Two processes over loopback, beside a socket with length framing and `noDelay`. On both, a send is over once the ' +

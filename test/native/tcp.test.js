@@ -40,7 +40,12 @@ test('wrong arguments touch nothing', async () => {
       expect(() => transfer(...wrong)).toThrow(RangeError);
   }
   expect(() => native.tcpSendPieces(fd, ['text'])).toThrow(TypeError);
-  expect(() => native.tcpSendPieces(fd, Array(65).fill(bytes))).toThrow(RangeError);
+  expect(() =>
+    native.tcpSendPieces(
+      fd,
+      Array.from({ length: 65 }, () => bytes),
+    ),
+  ).toThrow(RangeError);
   expect(() => native.tcpState(fd, new Int32Array(5))).toThrow(RangeError);
   expect(native.tcpDuplicate(-1, 0, 0, 0, 0)).toBe(failed.EBADF);
 

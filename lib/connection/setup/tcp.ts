@@ -76,7 +76,7 @@ export async function dial(
   attempt: Attempt,
 ): Promise<{ socket: TcpSocket; carrier: Carrier }> {
   const { host, port, tls } = place;
-  const explain = (cause: Error): VerbsError => fromNode(cause, `connect to ${describe(place)}`);
+  const explain = (cause: Error): VerbsError => fromNode(cause, `connect to ${describe(place)} by TCP`);
   const caller = new Socket().pause();
   let socket: TcpSocket | undefined;
   let carrier: TlsCarrier | undefined;

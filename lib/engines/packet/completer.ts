@@ -32,7 +32,7 @@ const LONG_SILENCE_US = 50_000;
 export class Completer {
   readonly retries: Retries;
   private readonly timer: Timer;
-  private readonly roundTrip = new RoundTrip();
+  private readonly roundTrip: RoundTrip;
   /** When the ACK timeout runs out. The timer may be set earlier, for a resend that costs no retry. */
   private deadlineUs = 0.5;
   /** An implied NAK has been acted on, and nothing has been answered since (PK-6). */
@@ -51,6 +51,7 @@ export class Completer {
     private readonly host: CompleterHost,
   ) {
     this.retries = new Retries(qp);
+    this.roundTrip = new RoundTrip(flight.window);
     this.timer = qp.context.runtime.timer(() => this.onTimer());
   }
 

@@ -1,5 +1,8 @@
 const MIN_WINDOW = 16;
+/** On a short path a larger window only drives the packets out of the cache. */
 const MAX_WINDOW = 512;
+/** A longer path gets a packet for each microsecond of its round trip, up to this. */
+const MAX_LONG_WINDOW = 4096;
 const FIRST_WINDOW = 64;
 /** The kernel charges a socket about twice a packet's size. */
 const BUFFER_SHARE = 2.5;
@@ -12,22 +15,30 @@ const ACKS_PER_GAP = 128;
 /** How many packets may be unanswered: it grows while they arrive and shrinks when they are lost. */
 export class CongestionWindow {
   packets: number;
-  readonly ceiling: number;
-  private threshold: number;
+  ceiling: number;
+  /** How many packets a socket's buffer holds. */
+  private readonly fitting: number;
+  private threshold = MAX_LONG_WINDOW;
   private earned = 0;
   /** Packets answered since the last loss, and the average of such runs. */
   private run = 0;
   private usualRun = 0;
 
   constructor(bufferBytes: number, mtuBytes: number) {
-    const fitting = Math.floor(bufferBytes / (BUFFER_SHARE * Math.max(mtuBytes, 512)));
-    this.ceiling = this.threshold = Math.max(MIN_WINDOW, Math.min(MAX_WINDOW, fitting));
+    this.fitting = Math.max(MIN_WINDOW, Math.floor(bufferBytes / (BUFFER_SHARE * Math.max(mtuBytes, 512))));
+    this.ceiling = Math.min(MAX_WINDOW, this.fitting);
     this.packets = Math.min(FIRST_WINDOW, this.ceiling);
+  }
+
+  onShortestRoundTrip(us: number): void {
+    this.ceiling = Math.min(Math.max(MAX_WINDOW, Math.min(us, MAX_LONG_WINDOW) | 0), this.fitting);
+    this.packets = Math.min(this.packets, this.ceiling);
   }
 
   onAnswered(packets: number): void {
     this.run = Math.min(this.run + packets, MAX_WINDOW);
-    if (this.packets < this.threshold) this.packets = Math.min(this.packets + packets, this.threshold);
+    if (this.packets < this.threshold)
+      this.packets = Math.min(this.packets + packets, this.threshold, this.ceiling);
     else if (this.packets < this.ceiling && (this.earned += packets) >= this.packets) {
       this.earned = 0;
       this.packets++;
@@ -60,6 +71,9 @@ export class RoundTrip {
   private timing = false;
   private timedPsn = 0;
   private sentUs = 0.5;
+  private shortestUs = Infinity;
+
+  constructor(private readonly window: CongestionWindow | undefined) {}
 
   get patienceUs(): number {
     return this.usualUs * (1 << this.backoff);
@@ -90,6 +104,7 @@ export class RoundTrip {
     // Until now the backoff had to stand: on a path that has slowed, nothing else would let an answer be timed.
     this.backoff = 0;
     const sample = nowUs - this.sentUs;
+    if (sample < this.shortestUs) this.window?.onShortestRoundTrip((this.shortestUs = sample));
     const first = this.smoothedUs < 0;
     this.spreadUs = first ? sample / 2 : 0.75 * this.spreadUs + 0.25 * Math.abs(sample - this.smoothedUs);
     this.smoothedUs = first ? sample : 0.875 * this.smoothedUs + 0.125 * sample;

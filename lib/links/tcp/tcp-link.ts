@@ -61,6 +61,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   /** The next packet waits for a receive, or for the queue pair. */
   private stalled = false;
   private ended = false;
+  private readsBehindWrite = false;
   private readonly gathering: Gathering;
   private readonly isPlain: boolean;
   private drained = Promise.resolve();
@@ -198,7 +199,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     else this.writeWithBorrowed(end);
     const { gathering } = this;
     gathering.onWrite(end);
-    if (gathering.isOn) afterCall(this.readBehindWrite);
+    // An answer to what was read so brings no further read, or a busy peer could keep us at it for ever.
+    if (gathering.isOn && !this.readsBehindWrite) afterCall(this.readBehindWrite);
     else if (gathering.run === 2) tcpPoller.awaitIdle(this);
   }
 
@@ -229,8 +231,10 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   /** If a process dies with unread input, its kernel resets the connection and drops what it has gathered. */
   private readonly readBehindWrite = (): void => {
+    this.readsBehindWrite = true;
     if (this.isPlain) this.read();
     else this.socket.onReady();
+    this.readsBehindWrite = false;
     if (this.stalled) this.gathering.stop();
   };
 
