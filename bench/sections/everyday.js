@@ -72,9 +72,10 @@ function flood(id, work, size, goal, more) {
   return { id, work, spec, size: mean, unit: 'GB/s', goal, beside: PROCESSES, ...more };
 }
 
+const describe = (own) => `${Math.max(...own.map((run) => run.fullCollections))} full collections`;
+
 const intoHeap = [MiB, 'mixed'].flatMap((size) => {
   const [id, name] = size === MiB ? ['1m', '1 MiB'] : ['mixed', 'Mixed sizes'];
-  const describe = (own) => `${Math.max(...own.map((run) => run.fullCollections))} full collections`;
   const more = { heapBytes: HEAP_BYTES, describe };
   return [
     flood(`heap-${id}`, `${name} into a 250 MB heap`, size, 2, more),

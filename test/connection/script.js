@@ -22,7 +22,7 @@ async function pause(conn, { pauseMs, blocks }) {
 /** Returns the promise of the send. The bytes are spoiled as soon as they may be. */
 function sendOne(conn, { size, cuts, how }, seed, log) {
   const bytes = pattern(size, seed);
-  const edges = [0, ...cuts.map((cut) => cut % (size + 1)).sort((a, b) => a - b), size];
+  const edges = [0, ...cuts.map((cut) => cut % (size + 1)).toSorted((a, b) => a - b), size];
   const message = cuts.length === 0 ? bytes : edges.slice(1).map((end, at) => bytes.subarray(edges[at], end));
   const entry = { digest: digest(bytes), fate: 'pending' };
   const stop = new AbortController();
