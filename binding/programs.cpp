@@ -83,11 +83,15 @@ Napi::Value pinProcess(Info info, Slots& slots) {
   return number(info, slots.add(std::move(slot)));
 }
 
-Napi::Value pinForeign(Info info, Slots& slots) {
+std::shared_ptr<ForeignProcess> processArgument(Info info, const Slots& slots) {
   const Slot* whole = slots.find(static_cast<uint32_t>(int32Argument(info, 0)));
   if (whole == nullptr || !whole->foreign.process) throw Napi::RangeError::New(info.Env(), "no such process");
+  return whole->foreign.process;
+}
+
+Napi::Value pinForeign(Info info, Slots& slots) {
   Slot slot;
-  slot.foreign = {whole->foreign.process, sizeArgument(info, 1), sizeArgument(info, 2)};
+  slot.foreign = {processArgument(info, slots), sizeArgument(info, 1), sizeArgument(info, 2)};
   uint8_t first = 0;
   if (slot.foreign.bytes > 0 && !slot.foreign.process->read(slot.foreign.address, &first, 1))
     return number(info, -EPERM);
@@ -130,6 +134,7 @@ void exportPrograms(Napi::Object exports, Slots& slots) {
                  [](Info info) { return number(info, peerPid(descriptorArgument(info, 0))); });
   exportFunction(exports, "pinProcess", [&slots](Info info) { return pinProcess(info, slots); });
   exportFunction(exports, "pinForeign", [&slots](Info info) { return pinForeign(info, slots); });
+  exportFunction(exports, "forgetPid", [&slots](Info info) { processArgument(info, slots)->forgetPid(); });
   exportFunction(exports, "markLife", markLife);
   exportFunction(exports, "nap", nap);
 }

@@ -165,6 +165,8 @@ interface NativePrograms {
   pinProcess(channel: number, memoryFd: number): number;
   /** A slot for memory of such a process, or -EPERM if its first byte cannot be read. */
   pinForeign(process: number, address: number, length: number): number;
+  /** From now on that process is reached only through its `memoryFd`. */
+  forgetPid(process: number): void;
   /** Has the kernel mark the device page when this thread dies. The page has to stay mapped for good. */
   markLife(devicePage: Int32Array): void;
   /** Blocks the thread while the page's state is "napping", for less than a second. */

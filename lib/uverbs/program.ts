@@ -118,6 +118,7 @@ export class Program implements Owner {
     else {
       if (ask === Ask.NAME) this.rename(fd, file);
       else if (ask === Ask.NO_PROVIDER) this.explain(NO_PROVIDER);
+      else if (ask === Ask.EXEC) native.forgetPid(this.processSlot);
       else throw invalid(`there is no request ${ask}`);
       sendReply(channel, {});
     }

@@ -10,6 +10,7 @@ export const enum Ask {
   COMMAND,
   WAKE,
   NO_PROVIDER,
+  EXEC,
 }
 
 export const enum FileKind {

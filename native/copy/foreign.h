@@ -18,6 +18,9 @@ class ForeignProcess {
   ForeignProcess& operator=(const ForeignProcess&) = delete;
   ~ForeignProcess();
 
+  // The id is about to stand for another program.
+  void forgetPid() { pid_ = 0; }
+
   bool read(uint64_t address, uint8_t* into, size_t bytes);
   // With `ordered`, the last 8 bytes land last.
   bool write(uint64_t address, const uint8_t* from, size_t bytes, bool ordered);

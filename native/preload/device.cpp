@@ -212,6 +212,8 @@ uint32_t connectionNumber() { return connections.load(std::memory_order_relaxed)
 
 bool ownsConnection() { return owner == getpid(); }
 
+bool isConnected() { return socketIsOurs() && ownsConnection(); }
+
 bool deviceHasDied() {
   const DevicePage* device = devicePage;
   return device != nullptr && (device->life.load(std::memory_order_relaxed) & FUTEX_OWNER_DIED) != 0;

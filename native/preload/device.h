@@ -42,6 +42,7 @@ class Conversation {
 uint32_t connectionNumber();
 // False in the child of a vfork, which shares our memory but not our descriptors.
 bool ownsConnection();
+bool isConnected();
 bool deviceHasDied();
 
 // These two need no system call while the device is at work. False if the command has to be sent after all.

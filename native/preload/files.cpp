@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kMaxDescriptors = 1 << 20;
 
-// The commands that are not simply forwarded, and where their arguments lie, in words.
+// The commands that are not simply forwarded.
 constexpr uint32_t kRequestNotify = 23;
 constexpr uint32_t kPostSend = 28;
 constexpr uint32_t kGetEvent = 12;

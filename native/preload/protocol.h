@@ -23,6 +23,7 @@ enum class Ask : uint8_t {
   // Has no answer.
   kWake,
   kNoProvider,
+  kExec,
 };
 
 enum class FileKind : uint8_t { kNone, kVerbs, kConnectionManager, kEvents };

@@ -52,9 +52,16 @@ describe.each([
 
 test("udaddy resolves a queue pair of Linux's", async () => {
   const port = nextPort++;
-  const server = inGuest('udaddy', '-p', port);
+  const server = inGuest('udaddy', '-b', IPV4.guest, '-p', port);
   await untilInGuest(`rdma resource show cm_id | grep -q 'LISTEN.*:${port}'`, server);
   await succeed(underRun(IPV4, [], 'udaddy', '-p', port, '-s', IPV4.guest), server);
+});
+
+test("Linux's udaddy resolves one of ours", async () => {
+  const port = nextPort++;
+  const server = underRun(IPV4, [], 'stdbuf', '-oL', 'udaddy', '-b', IPV4.host, '-p', port);
+  await server.says(/starting server/);
+  await succeed(inGuest('sh', '-c', `until udaddy -p ${port} -s ${IPV4.host}; do sleep 0.2; done`), server);
 });
 
 test('ibv_rc_pingpong', async () => {

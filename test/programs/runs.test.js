@@ -82,7 +82,7 @@ describe('two runs', () => {
 });
 
 describe('a program', () => {
-  test.each(['bad_memory', 'queues', 'descriptors', 'threads', 'wide_iova'])('%s', (name) =>
+  test.each(['bad_memory', 'queues', 'descriptors', 'exec', 'threads', 'wide_iova'])('%s', (name) =>
     succeed(`$RUN -- scenario ${name}; without-process-vm $RUN --capture all.pcap -- scenario ${name}`),
   );
 

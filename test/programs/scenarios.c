@@ -241,6 +241,15 @@ static void descriptors(void) {
   CHECK(!run(&a, IBV_WR_RDMA_WRITE, 8) && ibv_alloc_pd(a.context));
 }
 
+// An exec that fails leaves the device usable, and one that succeeds gets its arguments.
+static void exec(void) {
+  struct side a, b;
+  couple(&a, &b, 0);
+  CHECK(execl("/nowhere", "nowhere", NULL) && errno == ENOENT && !run(&a, IBV_WR_RDMA_WRITE, 64));
+  execle("/bin/sh", "sh", "-c", "test $0$WORD = onetwo", "one", NULL, (char*[]){"WORD=two", NULL});
+  CHECK(0);
+}
+
 static struct side counter;
 static int null_fd;
 
@@ -343,6 +352,7 @@ int main(int argc, char** argv) {
   SCENARIO(flood);
   SCENARIO(queues);
   SCENARIO(descriptors);
+  SCENARIO(exec);
   SCENARIO(threads);
   SCENARIO(wide_iova);
   SCENARIO(kills, atoi(argv[2]));

@@ -123,6 +123,12 @@ const fabric = (endpoint) => {
   return [command, `${command} ${ADDRESS}`, /^1m /m];
 };
 
+async function allreduce({ launcher = '', env }) {
+  const script = `${launcher} $RUN -- mpirun -np 4 --oversubscribe --mca btl self --mca pml ucx \\
+    --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self allreduce`;
+  expect((await succeed(script, { env })).stdout.match(/rank \d of 4 has the right sums/g)).toHaveLength(4);
+}
+
 describe('middleware', () => {
   test.each([
     fabric('msg'),
@@ -135,25 +141,21 @@ describe('middleware', () => {
     expect((await pair(server, client)).stdout).toMatch(expected);
   });
 
-  test('Open MPI sums over 4 ranks', async () => {
-    const { stdout } = await succeed(`$RUN -- mpirun -np 4 --oversubscribe --mca btl self --mca pml ucx \\
-      --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self allreduce`);
-    expect(stdout.match(/rank \d of 4 has the right sums/g)).toHaveLength(4);
-  });
+  test('Open MPI sums over 4 ranks', () => allreduce({}));
 });
 
-describe('with process_vm refused', () => {
-  test.each([
-    UTILITIES[0],
-    UTILITIES[2],
-    UTILITIES[6],
-    fabric('msg'),
-    ucx('rc_verbs,ud_verbs', 'tag_bw -s 1000000'),
-  ])('%s', async (server, client, expected) => {
-    expect((await pair(server, client, WITHOUT_PROCESS_VM)).stdout).toMatch(expected);
-  });
-
-  test.each(PERFTESTS.filter((name) => name.endsWith('bw')))('%s', (name) =>
-    perftest(name, WITHOUT_PROCESS_VM),
+describe.each([
+  ['with process_vm refused', WITHOUT_PROCESS_VM],
+  ["on conda-forge's rdma-core", { env: { LD_LIBRARY_PATH: `${NEWER}/lib` } }],
+])('%s', (_, options) => {
+  test.each([UTILITIES[2], UTILITIES[6], fabric('msg'), ucx('rc_verbs,ud_verbs', 'tag_bw -s 1000000')])(
+    '%s',
+    async (server, client, expected) => {
+      expect((await pair(server, client, options)).stdout).toMatch(expected);
+    },
   );
+
+  test.each(PERFTESTS)('%s', (name) => perftest(name, options));
+
+  test('Open MPI', () => allreduce(options));
 });
