@@ -115,8 +115,8 @@ int control(int (*next)(int, int, ...), int fd, int command, void* argument) {
 }
 
 void* pointerTo(uint64_t address) {
-  return reinterpret_cast<void*>(
-      address);  // NOLINT(performance-no-int-to-ptr): the ABI's pointers are integers
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the ABI's pointers are integers
+  return reinterpret_cast<void*>(address);
 }
 
 // Returns 0 or an errno.

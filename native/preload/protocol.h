@@ -63,10 +63,12 @@ struct DevicePage {
   Word state;
   // A command waits on some socket.
   Word called;
+  // Polls read the next two all the time, so those have a cache line to themselves.
+  uint32_t padding[14];
   // There are more programs than cores.
-  alignas(64) Word crowded;
+  Word crowded;
   // The futex of a robust mutex that the device holds, in which the kernel marks its death.
-  alignas(128) Word life;
+  Word life;
 };
 
 inline constexpr uint32_t kHandles = 1 << 19;
