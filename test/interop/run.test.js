@@ -51,17 +51,15 @@ describe.each([
 });
 
 test("udaddy resolves a queue pair of Linux's", async () => {
-  const port = nextPort++;
-  const server = inGuest('udaddy', '-b', IPV4.guest, '-p', port);
-  await untilInGuest(`rdma resource show cm_id | grep -q 'LISTEN.*:${port}'`, server);
-  await succeed(underRun(IPV4, [], 'udaddy', '-p', port, '-s', IPV4.guest), server);
+  const server = inGuest('udaddy', '-b', IPV4.guest);
+  await untilInGuest(`rdma resource show cm_id | grep -q 'LISTEN.*UDP'`, server);
+  await succeed(underRun(IPV4, [], 'udaddy', '-s', IPV4.guest), server);
 });
 
 test("Linux's udaddy resolves one of ours", async () => {
-  const port = nextPort++;
-  const server = underRun(IPV4, [], 'stdbuf', '-oL', 'udaddy', '-b', IPV4.host, '-p', port);
+  const server = underRun(IPV4, [], 'stdbuf', '-oL', 'udaddy', '-b', IPV4.host);
   await server.says(/starting server/);
-  await succeed(inGuest('sh', '-c', `until udaddy -p ${port} -s ${IPV4.host}; do sleep 0.2; done`), server);
+  await succeed(inGuest('sh', '-c', `until udaddy -s ${IPV4.host}; do sleep 0.2; done`), server);
 });
 
 test('ibv_rc_pingpong', async () => {

@@ -42,6 +42,7 @@ describe('the tarball, installed with no scripts and no compiler on PATH', () =>
   test('compiles its own binary with `soft-rdma build`', async () => {
     run(folder, 'rm', ['-r', 'node_modules/soft-rdma/prebuilds']);
     run(folder, 'node_modules/.bin/soft-rdma', ['build']);
+    expect(run(folder, 'node_modules/.bin/soft-rdma', ['run', 'ls', '/sys/class/infiniband'])).toBe('rxe0');
     await runExamples(folder);
   });
 });
