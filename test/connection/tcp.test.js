@@ -215,6 +215,24 @@ describe.each(['tcp', 'tls'])('over %s', (name) => {
     expect(await codeOf(conn.recv())).toBe('ECONNRESET');
   });
 
+  test('sends that are not awaited keep their order, and one that is bad or withdrawn fails alone', async () => {
+    const [caller, callee] = await pair(place());
+    const [stop, vanishing] = [new AbortController(), new Uint8Array(8)];
+    const texts = Array.from({ length: 3000 }, (_, index) => String(index).repeat(index % 200));
+    const sends = texts.slice(0, 2000).map((text) => caller.send(text));
+    const failures = [caller.send(vanishing), caller.send('withdrawn', { signal: stop.signal })].map(
+      failureOf,
+    );
+    sends.push(...texts.slice(2000).map((text) => caller.send(text)), caller.close());
+    structuredClone(vanishing, { transfer: [vanishing.buffer] });
+    stop.abort();
+    const received = [];
+    for await (const message of callee) received.push(String(message));
+    await Promise.all(sends);
+    expect(received).toEqual(texts);
+    expect(await Promise.all(failures)).toMatchObject([{ code: 'EINVAL' }, { name: 'AbortError' }]);
+  });
+
   test('what was sent before destroy arrives', async () => {
     const [caller, callee] = await pair(place());
     for (let count = 0; count < 40; count++) await caller.send(String(count));

@@ -9,6 +9,9 @@ import { type CreditSource, Transmitter } from './transmitter.js';
 import type { Completable, Wire } from './wire.js';
 
 const SENT = Promise.resolve();
+/** How much may be posted behind a send that has yet to leave. All of them resolve together. */
+const EARLY_BYTES = 64 << 10;
+const EARLY_SENDS = 256;
 
 /** A request that goes behind everything called before it. `post` says whether it could. */
 class Marker extends Operation {
@@ -134,7 +137,8 @@ export class Outbox implements SendHost {
 
   /** Rejects the operations that have not begun. */
   callOff(error: Error): void {
-    const first = this.waiting.peekFront()?.begun ? 1 : 0;
+    let first = 0;
+    while (this.waiting.peekAt(first)?.begun) first++;
     for (const operation of this.waiting.remove(first, Infinity) ?? []) operation.fail(error);
   }
 
@@ -185,6 +189,7 @@ export class Outbox implements SendHost {
       const step = operation.withdrawn ? Step.DONE : this.step(operation);
       if (step === Step.BLOCKED) return;
       if (step === Step.UNSENT) {
+        if (wire.qp.route === 'tcp') this.postEarly();
         wire.qp.awaitAllSent(this.pause());
         return;
       }
@@ -192,6 +197,18 @@ export class Outbox implements SendHost {
       if (step === Step.POSTED) this.posted.push(operation);
     }
     if (!this.messageRefusal) this.transmitter.onIdle();
+  }
+
+  /** TLS finishes one write in a turn of the event loop, so the sends behind one that is leaving share the next. */
+  private postEarly(): void {
+    const { waiting, wire } = this;
+    const first = waiting.peekFront();
+    if (!(first instanceof Send) || !first.isPosted) return;
+    for (let index = 1, room = EARLY_BYTES; room >= 0 && index <= EARLY_SENDS && wire.hasRoom; index++) {
+      const next = waiting.peekAt(index);
+      if (!(next instanceof Send) || next.begun) return;
+      room = next.postEarly(room);
+    }
   }
 
   /** An operation that cannot start, for want of memory or because its buffer has gone, fails alone. */

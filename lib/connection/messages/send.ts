@@ -63,6 +63,24 @@ export class Send extends Operation {
     return Step.POSTED;
   }
 
+  get isPosted(): boolean {
+    return this.posted === this.length;
+  }
+
+  /**
+   * Posts it while earlier messages have yet to leave, if it has at most `room` bytes and cannot be withdrawn.
+   * Returns the room that is left, or -1.
+   */
+  postEarly(room: number): number {
+    if (this.length > room || this.unlisten !== undefined) return -1;
+    try {
+      return this.postMore() ? room - this.length : -1;
+    } catch (error) {
+      if (this.begun) throw error;
+      return -1; // It fails in its turn.
+    }
+  }
+
   complete(): void {
     this.settle();
     this.host.resolved = (this.host.resolved + 1) | 0;
