@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "native/icrc.h"
+#include "native/net/icrc.h"
 
 namespace soft_rdma {
 
