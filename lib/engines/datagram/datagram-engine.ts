@@ -1,4 +1,4 @@
-import { WcStatus } from '../../base/constants.js';
+import { QpState, WcStatus } from '../../base/constants.js';
 import { copies } from '../../core/memory/copy-queue.js';
 import { Failure, NO_ROOM } from '../../core/rules/failure.js';
 import { MAX_MTU_BYTES } from '../../base/limits.js';
@@ -44,7 +44,8 @@ export class DatagramEngine implements Engine, Sender {
       const { path } = request;
       const failure =
         checkRequest(qp, request) ?? (path && (this.check(request, path) ?? this.send(request, path)));
-      if (failure === NO_ROOM) break;
+      // A message to itself that meets a bad receive has flushed this very request.
+      if (failure === NO_ROOM || qp.state === QpState.ERR) break;
       if (failure !== undefined) qp.failSend(failure.status, failure.reason);
       else {
         qp.sendPsn = (qp.sendPsn + 1) | 0;
