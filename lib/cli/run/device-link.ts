@@ -110,7 +110,6 @@ export class DeviceLink {
 
   /** Resolves once all has been explained and captured, with what went wrong in that. */
   async finish(): Promise<string | undefined> {
-    this.onDeath = () => {};
     this.channel.send(encodeControl({ finish: true }));
     const error = await this.finished.promise;
     reactor.release();
