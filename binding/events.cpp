@@ -1,4 +1,5 @@
 #include <napi.h>
+#include <sched.h>
 
 #include <cstddef>
 #include <vector>
@@ -113,6 +114,7 @@ void exportEvents(Napi::Object exports) {
   exportFunction(exports, "readable", [&watcher](const Napi::CallbackInfo& info) {
     return Napi::Number::New(info.Env(), watcher.poller.readable(descriptorsArgument(info, 0)));
   });
+  exportFunction(exports, "yieldCore", [](const Napi::CallbackInfo& /*info*/) { sched_yield(); });
   exportFunction(exports, "close", [&watcher](const Napi::CallbackInfo& info) {
     const int fd = int32Argument(info, 0);
     watcher.poller.remove(fd);

@@ -125,6 +125,8 @@ interface NativeEvents {
   unwatch(fd: number): void;
   /** Fills `fds` with watched descriptors that are readable or hung up, without waiting. Returns how many. */
   readable(fds: Int32Array): number;
+  /** Lets another thread run that waits for this core. */
+  yieldCore(): void;
   /** Stops watching and closes a descriptor that this instance handed out. */
   close(fd: number): void;
 }

@@ -2,6 +2,7 @@ import { parseArgs } from 'node:util';
 import bytes from 'bytes';
 import { parseSize } from '../base/sizes.js';
 import { UsageError } from './errors.js';
+import { exit } from './exit.js';
 
 /** An option for `parseArgs`, with its line of the help. */
 export interface Flag {
@@ -51,7 +52,7 @@ export function parse<Flags extends Record<string, Flag>>(
   const { values, positionals } = parsed;
   if (values.help) {
     console.log(`${usage}\n\nOptions:\n${columns(Object.entries(options).map(describe))}`);
-    process.exit();
+    exit();
   }
   if (positionals.length > most) throw new UsageError(`unexpected argument '${positionals[most]}'`);
   // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- `parseArgs` gives each option its declared type

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { columns, parse } from './arguments.js';
+import { exit } from './exit.js';
 import { report, UsageError } from './errors.js';
 
 interface Command {
@@ -61,7 +62,7 @@ function withoutCommand(args: string[]): void {
 // A reader that has seen enough, such as `head`, ends the run.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code !== 'EPIPE') report(error, 'soft-rdma');
-  process.exit();
+  exit();
 });
 
 const words = process.argv.slice(2);

@@ -8,6 +8,8 @@ import { Bell, BELL_BYTES, MAX_LINKS } from './bell.js';
 
 /** More busy peers than this cost a poll more than they save by not ringing. */
 const MOST_POLLED = 16;
+/** To stop polling a link costs as much as this many rings. */
+const RINGS_BEFORE_POLLING = 8;
 
 /** A link through shared memory. */
 export interface PeerLink {
@@ -25,6 +27,9 @@ export interface PeerLink {
 export class Member {
   isPolled = false;
   wasActive = false;
+  /** How often it has rung since the thread last slept, which was its `sleep`th time. */
+  rings = 0;
+  sleep = 0;
 
   constructor(
     readonly link: PeerLink,
@@ -44,6 +49,7 @@ export class PeerSet {
   /** Whether peers wake this thread by their sockets. */
   isAsleep = true;
   private bell: Bell | undefined = undefined;
+  private sleeps = 0;
   private owesService = false;
   private members: (Member | undefined)[] = [];
   private freeIndexes: number[] = [];
@@ -77,7 +83,7 @@ export class PeerSet {
     this.freeIndexes = [];
   }
 
-  /** For a thread that is at work: a link that has rung is polled from now on. */
+  /** For a thread that is at work: a link that keeps ringing is polled from now on. */
   poll(demand: Demand | undefined): void {
     const { polled } = this;
     for (let index = 0; index < polled.length; index++) {
@@ -131,6 +137,7 @@ export class PeerSet {
   sleep(): void {
     if (this.isAsleep) return;
     this.isAsleep = true;
+    this.sleeps = (this.sleeps + 1) & 0x3fffffff;
     this.bell?.showAsleep(true);
     this.park(this.polled);
     this.serveOnce();
@@ -161,7 +168,10 @@ export class PeerSet {
 
   private readonly pollRung = (index: number): void => {
     const member = this.members[index];
-    if (member !== undefined && this.polled.length < MOST_POLLED) this.startPolling(member);
+    if (member === undefined) return;
+    member.rings = member.sleep === this.sleeps ? Math.min(member.rings + 1, RINGS_BEFORE_POLLING) : 1;
+    member.sleep = this.sleeps;
+    if (member.rings === RINGS_BEFORE_POLLING && this.polled.length < MOST_POLLED) this.startPolling(member);
     this.stayAwake();
     this.serveRung(index);
   };

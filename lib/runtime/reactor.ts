@@ -22,6 +22,10 @@ export interface NetworkSource {
 const TURN_US = 1000;
 /** How often a caller that only ever polls looks for new, dead and idle peers on this host. */
 const HOST_CHECK_US = 5000;
+/** A peer with a core of its own mostly answers within this time. */
+const YIELD_AFTER_US = 4;
+/** A yield that takes longer has let another thread run. */
+const IDLE_YIELD_US = 2;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 function nowUs(): number {
@@ -52,6 +56,7 @@ class Reactor implements Runtime {
   private arrivals = 0;
   private readonly spinBudget = new SpinBudget();
   private spinQueued = false;
+  private sharesCore = false;
   private turnQueued = false;
   private turnDueUs = 0.5;
   private overdue = false;
@@ -102,6 +107,7 @@ class Reactor implements Runtime {
   /** Someone waits for a peer, so spin for a while before the event loop sleeps. */
   expect(): void {
     if (this.spinQueued || !this.spins || this.peers.size + this.networkSources.length === 0) return;
+    if (!this.spinBudget.mayAllow) return;
     this.spinQueued = true;
     this.spinSoon();
   }
@@ -207,6 +213,7 @@ class Reactor implements Runtime {
 
   private onReadable(): void {
     const { arrivals } = this;
+    this.spinBudget.onWake(nowUs());
     this.serve();
     this.peers.serveOnce();
     endCall();
@@ -237,26 +244,38 @@ class Reactor implements Runtime {
   private readonly spinSoon = behindPromises(() => this.spin());
 
   private readonly spin = (): void => {
-    const { deferred, arrivals } = this;
-    const endUs = nowUs() + this.spinBudget.us;
+    const { deferred, arrivals, spinBudget } = this;
+    const startUs = nowUs();
+    const limitUs = spinBudget.limitUs(startUs);
     this.spinQueued = false;
     this.queueTurn();
-    if (endUs > this.turnDueUs) {
+    if (startUs + limitUs > this.turnDueUs) {
       this.overdue = true;
       return;
     }
     this.peers.stayAwake();
-    let round = 1;
-    for (; this.deferred === deferred && this.arrivals === arrivals; round++) {
+    let lentUs = 0;
+    let atUs = startUs;
+    for (let round = 1; ; round++) {
       this.progress(true);
       endCall();
-      if ((round & 7) !== 0 && this.networkSources.length === 0) continue;
-      if (this.deferred === deferred && this.arrivals === arrivals && nowUs() > endUs) {
-        this.spinBudget.onGivenUp();
+      if (this.deferred !== deferred || this.arrivals !== arrivals) break;
+      if ((round & 7) !== 0 && this.networkSources.length === 0 && !this.sharesCore) continue;
+      atUs = nowUs();
+      if (atUs - startUs - lentUs >= limitUs || atUs > this.turnDueUs) {
+        spinBudget.charge(startUs, atUs - startUs - lentUs, false);
         return;
       }
+      if (!this.sharesCore && atUs - startUs < YIELD_AFTER_US) continue;
+      // The peer may need this very core. What others did with it is no loss, unless they kept it for long.
+      native.yieldCore();
+      const awayUs = nowUs() - atUs;
+      atUs += awayUs;
+      this.sharesCore = awayUs > IDLE_YIELD_US;
+      if (this.sharesCore && awayUs < TURN_US) lentUs += awayUs - IDLE_YIELD_US;
     }
-    if (round > 2) this.spinBudget.onFound(); // work that was there at once says nothing of spinning
+    spinBudget.charge(startUs, atUs - startUs - lentUs, true);
+    spinBudget.onWake(atUs);
     if (this.deferred === deferred) this.expect();
   };
 }

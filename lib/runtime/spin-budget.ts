@@ -1,29 +1,50 @@
 /** Longer than a sleeping peer takes to wake and answer, or two peers that once slept would go on doing so. */
-const LONG_SPIN_US = 200;
-const SHORT_SPIN_US = 2;
-const MOST_SHORT_SPINS = 63;
+const LONGEST_SPIN_US = 200;
+const SHORTEST_SPIN_US = 8;
+/** Wake-ups that are further apart than this cost too little to be worth avoiding. */
+const SPARSE_US = 250;
+/** The CPU time of going to sleep and being woken, on both sides. */
+const WAKE_COST_US = 20;
+const MOST_LOSS_US = 1000;
+/** Spinning pays only if both peers do it, so all threads of a host try again at the same time. */
+const RETRY_MS = 64;
 
 /**
- * How long a waiter spins before it sleeps. Long spins that find nothing grow rare: traffic is sparse then, or the
- * peer needs this very core.
+ * How long a waiter spins before it sleeps. Each wait that comes soon after the last adds a microsecond, and a lull
+ * takes those away. Spinning pauses once it has cost clearly more than the wake-ups that it saved and the work it found.
  */
 export class SpinBudget {
-  private shortSpinsLeft = 0;
-  private penalty = 0;
+  private us = 0;
+  private lastWakeUs = 0.5;
+  private lossUs = 0.5;
+  private retryAtMs = 0.5;
 
-  get us(): number {
-    return this.shortSpinsLeft === 0 ? LONG_SPIN_US : SHORT_SPIN_US;
+  get mayAllow(): boolean {
+    return this.us >= SHORTEST_SPIN_US && (this.lossUs < MOST_LOSS_US || this.retry());
   }
 
-  onFound(): void {
-    this.shortSpinsLeft = this.penalty = 0;
+  /** There is work, after a sleep or a spin. */
+  onWake(nowUs: number): void {
+    this.us = Math.min(LONGEST_SPIN_US, this.limitUs(nowUs) + 1);
+    this.lastWakeUs = nowUs;
   }
 
-  onGivenUp(): void {
-    if (this.shortSpinsLeft > 0) this.shortSpinsLeft--;
-    else {
-      this.shortSpinsLeft = this.penalty;
-      this.penalty = Math.min(2 * this.penalty + 1, MOST_SHORT_SPINS);
-    }
+  limitUs(nowUs: number): number {
+    return this.us >> Math.min(31, (nowUs - this.lastWakeUs) / SPARSE_US);
+  }
+
+  /** Comes before the `onWake` of a spin that found work. */
+  charge(startUs: number, spentUs: number, found: boolean): void {
+    const gainUs = found ? WAKE_COST_US + startUs - this.lastWakeUs : 0;
+    this.lossUs = Math.max(0, this.lossUs + spentUs - gainUs);
+    if (this.lossUs >= MOST_LOSS_US) this.retryAtMs = (Math.floor(Date.now() / RETRY_MS) + 1) * RETRY_MS;
+  }
+
+  private retry(): boolean {
+    const leftMs = this.retryAtMs - Date.now();
+    // The clock may have been set back.
+    if (leftMs > 0 && leftMs <= RETRY_MS) return false;
+    this.lossUs = 0;
+    return true;
   }
 }

@@ -45,8 +45,9 @@ export class HostPort implements LinkOwner {
 
   /** The link to a device, or why there can be none. */
   reach(gid: Gid): HostLink | string {
-    this.acceptPeers();
-    const known = this.byGid.get(gid.toString());
+    const name = gid.toString();
+    if (!this.byGid.has(name)) this.acceptPeers();
+    const known = this.byGid.get(name);
     if (known !== undefined) return known;
     const version = layoutVersionOf(gid);
     if (version !== LAYOUT_VERSION) {
