@@ -49,7 +49,7 @@ test('a loop over a backlog of completions lets timers run after each slow step'
   const side = testSide();
   const qp = side.createQp();
   qp.connect(qp.endpoint());
-  qp.post_send(Array(8).fill({ opcode: WrOpcode.RDMA_WRITE, remote_addr: 0, rkey: 0 }));
+  qp.post_send(Array.from({ length: 8 }, () => ({ opcode: WrOpcode.RDMA_WRITE, remote_addr: 0, rkey: 0 })));
   await side.cq.next();
   let ticks = 0;
   const timer = setInterval(() => ticks++, 1);
@@ -68,7 +68,8 @@ test('LB-6: a UD queue pair waits for its only destination, if that pauses brief
   const to = { ah: side.pd.create_ah({ dgid: gid }), remote_qpn: qp_num, remote_qkey: qkey };
   qp.connect(qp.endpoint());
   await stop(paused);
-  qp.post_send(Array(600).fill({ opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to }));
+  const send = { opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to };
+  qp.post_send(Array(600).fill(send));
   await setTimeout(100);
   resume(paused);
   await side.completions(600);
@@ -88,7 +89,10 @@ test.each([
       await owner.addRegion(1024, 'alloc', Access.LOCAL_WRITE),
       await owner.addRegion(8),
     ];
-    await owner.postRecv(theirs, Array(lengths.length).fill({ sg_list: [sgeOf(inbox, 0, 1024)] }));
+    await owner.postRecv(
+      theirs,
+      lengths.map(() => ({ sg_list: [sgeOf(inbox, 0, 1024)] })),
+    );
     await stop(owner);
     const source = side.register(1024);
     const sends = lengths.map((length) => ({ opcode: WrOpcode.SEND, sg_list: [source.sge(0, length)] }));
