@@ -63,7 +63,7 @@ export default defineConfig({
     codeSplitting: {
       groups: [
         // `soft-rdma build` needs these when there is no addon to load.
-        { name: 'basics', test: /base\/(package-root|sizes)/, priority: 1 },
+        { name: 'basics', test: /base\/(collector|package-root|sizes)/, priority: 1 },
         { name: 'library', test: /compiled\/(?!cli\/|uverbs\/|index|sim\/index)/ },
       ],
     },

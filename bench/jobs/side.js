@@ -167,10 +167,9 @@ export class Side {
 
   #register(messages = 1) {
     // At least a page, so that the two buffers of a side share no cache line.
-    return this.pd.reg_mr(
-      this.#allocate(Math.max(4096, this.spec.offset + messages * this.spec.size)),
-      RIGHTS,
-    );
+    const { op, offset, size } = this.spec;
+    const buffer = this.#allocate(Math.max(4096, offset + messages * size));
+    return this.pd.reg_mr(buffer, op.startsWith('SEND') ? Access.LOCAL_WRITE : RIGHTS);
   }
 
   #message(mr) {

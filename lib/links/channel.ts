@@ -19,6 +19,8 @@ export class Channel {
   onMessage: (bytes: Uint8Array, attachedFd: number) => void = (_, fd) => closeAttached(fd);
   /** The other end has gone, and this one is closed. */
   onEnd: () => void = () => {};
+  /** Whether the message just handled is probably the last for now. */
+  isLast: () => boolean = () => false;
   closed = false;
 
   constructor(
@@ -67,7 +69,7 @@ export class Channel {
   }
 
   readBy(audience: Audience): void {
-    reactor.watch(this.fd, audience, () => this.read());
+    reactor.watch(this.fd, audience, () => this.read(true));
   }
 
   /** Returns 0 or a negative errno. The attachment is copied, and stays ours to close. */
@@ -79,11 +81,15 @@ export class Channel {
     return result;
   }
 
-  read(): void {
+  /** A reader that will be told of the rest `mayStop` at a message that `isLast`, and saves a system call. */
+  read(mayStop = false): void {
     for (let count = 0; count < MESSAGES_AT_ONCE && !this.closed; count++) {
       const length = native.channelReceive(this.fd, incoming, incomingFd);
       if (length === WOULD_BLOCK) return;
-      if (length > 0) this.onMessage(incoming.subarray(0, length), incomingFd[0]);
+      if (length > 0) {
+        this.onMessage(incoming.subarray(0, length), incomingFd[0]);
+        if (mayStop && this.isLast()) return;
+      }
       // An overlong message is nonsense from a peer that lives, and must not pass for its end.
       else if (length === TOO_LONG) this.onMessage(incoming.subarray(0, 0), -1);
       else {

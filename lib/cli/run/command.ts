@@ -5,6 +5,7 @@ import { createRequire } from 'node:module';
 import { constants, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { packageRoot } from '../../base/package-root.js';
+import { exit } from '../exit.js';
 import type { RunOptions } from '../../uverbs/control.js';
 import { chance, duration, integer, parse } from '../arguments.js';
 import { PRELOAD_FILE } from '../build.js';
@@ -143,9 +144,9 @@ export async function run(args: string[]): Promise<void> {
   if (error !== undefined) print(error);
   if (outcome !== 0 && options.faults && !options.quiet) print(`the faults had --seed ${options.seed}`);
 
-  if (typeof outcome === 'number') process.exit(outcome || Number(error !== undefined));
+  if (typeof outcome === 'number') exit(outcome || Number(error !== undefined));
   // Those that dump core would leave one of ours, and Node keeps some others for itself.
   if (['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGKILL'].includes(outcome))
     process.removeAllListeners(outcome).kill(process.pid, outcome);
-  process.exit(128 + constants.signals[outcome]);
+  exit(128 + constants.signals[outcome]);
 }

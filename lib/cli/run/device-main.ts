@@ -2,16 +2,17 @@
 
 import { closeSync } from 'node:fs';
 import { VerbsError } from '../../base/errors.js';
+import { exit } from '../exit.js';
 import { DeviceServer } from '../../uverbs/server.js';
 
 const [name] = process.argv.slice(2);
 process.title = 'soft-rdma-device';
 
 try {
-  const server = new DeviceServer(name, () => process.exit());
+  const server = new DeviceServer(name, () => exit());
   const abandon = (reason: string): void => {
     server.abandon(reason);
-    process.exit(1);
+    exit(1);
   };
   process.on('uncaughtException', (error) =>
     abandon(`the device met a bug; please report it: ${error.stack}`),

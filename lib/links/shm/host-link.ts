@@ -88,6 +88,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     this.channels.add(channel);
     channel.onMessage = (bytes, fd) => this.onMessage(decodeMessage(bytes), fd);
     channel.onEnd = () => this.lose('the peer has closed its device, or its thread or process has ended');
+    channel.isLast = () => this.hasReadAll;
     channel.readBy('host');
   }
 
@@ -124,15 +125,19 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
 
   /** Reads what the peer has told us. That takes a system call only if there is something. */
   readSocket(): void {
+    if (!this.hasReadAll) this.readMessages();
+  }
+
+  private get hasReadAll(): boolean {
     const { imports } = this;
-    if (imports === undefined || loadAcquire(imports.words, LinkWord.SOCKET_MESSAGES) !== this.messagesSeen)
-      this.readMessages();
+    return (
+      imports !== undefined && loadAcquire(imports.words, LinkWord.SOCKET_MESSAGES) === this.messagesSeen
+    );
   }
 
   private readMessages(): void {
     if (this.imports === undefined) this.owner.acceptPeers();
-    else this.messagesSeen = loadAcquire(this.imports.words, LinkWord.SOCKET_MESSAGES);
-    for (const channel of this.channels) channel.read();
+    for (const channel of this.channels) channel.read(true);
   }
 
   /** Has the user look for a receive whenever this thread polls (LB-1). */
@@ -216,6 +221,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
   onMessage(message: Int32Array | undefined, fd: number): void {
     const { imports } = this;
     const kind = kindOf(message);
+    if (kind !== SocketMessage.WAKE) this.messagesSeen = (this.messagesSeen + 1) | 0;
     if (message !== undefined && kind === SocketMessage.HELLO && imports === undefined)
       this.onHello(message, fd);
     else if (message !== undefined && kind === SocketMessage.SEGMENT && imports !== undefined)

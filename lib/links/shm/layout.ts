@@ -13,7 +13,7 @@ export const LAYOUT_VERSION = 2;
 export const enum LinkWord {
   /** 1 while the owner looks at the peer's ring by itself. Otherwise the peer rings its bell. */
   POLLED = 0,
-  /** Messages sent on the socket. */
+  /** Messages sent on the socket, other than wake-ups. */
   SOCKET_MESSAGES = 1,
   /** Raised when a key is withdrawn. 0 once the owner has given the link up, and with it every key. */
   KEYS_VERSION = 2,
