@@ -45,6 +45,11 @@ Napi::Value createSparseFile(Info info) {
   return number(info, -error);
 }
 
+Napi::Value adoptCopy(Info info) {
+  const int fd = fcntl(int32Argument(info, 0), F_DUPFD_CLOEXEC, 0);
+  return fd < 0 ? number(info, -errno) : adopted(info, fd);
+}
+
 Napi::Value mapSparseFile(Info info) {
   const int fd = descriptorArgument(info, 0);
   const auto offset = static_cast<off_t>(sizeArgument(info, 1));
@@ -127,6 +132,7 @@ void nap(Info info) {
 
 void exportPrograms(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "createSparseFile", createSparseFile);
+  exportFunction(exports, "adoptCopy", adoptCopy);
   exportFunction(exports, "mapSparseFile", mapSparseFile);
   exportFunction(exports, "punchSparseFile", punchSparseFile);
   exportFunction(exports, "openPipe", openPipe);
@@ -135,6 +141,7 @@ void exportPrograms(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "pinProcess", [&slots](Info info) { return pinProcess(info, slots); });
   exportFunction(exports, "pinForeign", [&slots](Info info) { return pinForeign(info, slots); });
   exportFunction(exports, "forgetPid", [&slots](Info info) { processArgument(info, slots)->forgetPid(); });
+  exportFunction(exports, "recallPid", [&slots](Info info) { processArgument(info, slots)->recallPid(); });
   exportFunction(exports, "markLife", markLife);
   exportFunction(exports, "nap", nap);
 }

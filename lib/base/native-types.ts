@@ -157,6 +157,8 @@ interface NativeChannels {
 interface NativePrograms {
   /** A sealed memfd that takes memory only where it is touched. */
   createSparseFile(bytes: number): number;
+  /** Duplicates a descriptor that Node opened, so that a channel can send it. Negative for an errno. */
+  adoptCopy(fd: number): number;
   mapSparseFile(fd: number, offset: number, bytes: number): ArrayBuffer | NegativeErrno;
   /** Gives the pages back. Mappings stay safe to touch. */
   punchSparseFile(fd: number, offset: number, bytes: number): void;
@@ -169,6 +171,8 @@ interface NativePrograms {
   pinForeign(process: number, address: number, length: number): number;
   /** From now on that process is reached only through its `memoryFd`. */
   forgetPid(process: number): void;
+  /** Undoes one `forgetPid`, after an exec that failed. */
+  recallPid(process: number): void;
   /** Has the kernel mark the device page when this thread dies. The page has to stay mapped for good. */
   markLife(devicePage: Int32Array): void;
   /** Blocks the thread while the page's state is "napping", for less than a second. */

@@ -31,13 +31,15 @@ export class Capture {
     private readonly file: string,
     /** Microseconds since 1970. */
     private readonly clockUs: () => number,
+    /** The file, if it is open already. Whoever opened it closes it. */
+    private readonly borrowedFd?: number,
   ) {
     try {
-      this.fd = openSync(file, 'w');
+      this.fd = borrowedFd ?? openSync(file, 'w');
     } catch (error) {
       throw captureError(file, error);
     }
-    dropped.register(this, this.fd, this);
+    if (borrowedFd === undefined) dropped.register(this, this.fd, this);
     this.write(new Uint8Array(Uint32Array.of(PCAP_MAGIC, 2 | (4 << 16), 0, 0, 0xffff, LINKTYPE_RAW).buffer));
     if (this.failure !== undefined) this.close();
   }
@@ -53,7 +55,7 @@ export class Capture {
   /** Throws if a write failed. Traffic went on regardless. */
   close(): void {
     dropped.unregister(this);
-    closeSync(this.fd);
+    if (this.borrowedFd === undefined) closeSync(this.fd);
     if (this.failure !== undefined) throw this.failure;
   }
 

@@ -17,25 +17,25 @@ export class Agenda {
   private lookUs = FIRST_LOOK_US;
   private tasks: Task[] = [];
   /** Someone is going to call `performAll`. */
-  private attended = false;
+  private performPromised = false;
 
   /** Has a task performed once, as soon as no engine is running. */
   add(task: Task): void {
     this.tasks.push(task);
-    if (this.attended) return;
-    this.attended = true;
+    if (this.performPromised) return;
+    this.performPromised = true;
     reactor.defer(() => this.performAll());
   }
 
   /** Promises a call of `performAll`. */
-  attend(): void {
-    this.attended = true;
+  promisePerformAll(): void {
+    this.performPromised = true;
   }
 
   /** Returns whether there were any. What they add in turn waits for the next call, which is arranged. */
   performAll(): boolean {
     const { tasks } = this;
-    this.attended = false;
+    this.performPromised = false;
     if (tasks.length === 0) return false;
     this.tasks = [];
     for (const task of tasks) task.perform();

@@ -6,7 +6,7 @@ export interface RunOptions {
   address?: string;
   faults?: Faults;
   seed: number;
-  /** An absolute path. */
+  /** The file's name, for messages. Its descriptor comes with `start`. */
   capture?: string;
   quiet: boolean;
   /** Where the device makes the run's folder. */
@@ -18,8 +18,8 @@ export type ToDevice = { start: RunOptions } | { finish: true };
 export type FromDevice =
   | { folder: string }
   | { line: string }
-  /** The answer to `finish`, or to a `start` that failed. */
-  | { finished: true; error?: string };
+  /** The answer to `finish`, or to a `start` that failed. With `unused`, no program needs the folder any more. */
+  | { finished: true; error?: string; unused?: boolean };
 
 export function encodeControl(message: ToDevice | FromDevice): Buffer {
   return Buffer.from(JSON.stringify(message));

@@ -32,7 +32,7 @@ export class Doorbells {
     return this.byBell.size > 0;
   }
 
-  lend(send: (fd: number) => void): void {
+  handOver(send: (fd: number) => void): void {
     send(this.fd);
     native.close(this.fd);
   }

@@ -31,7 +31,7 @@ export class EventFile implements DeviceFile {
     }
   }
 
-  lend(send: (fd: number) => void): void {
+  handOver(send: (fd: number) => void): void {
     send(this.theirs);
     native.close(this.theirs);
   }

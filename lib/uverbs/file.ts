@@ -4,8 +4,8 @@ import { Finding, type FileKind, type Need } from './protocol.js';
 /** Something that a program holds a descriptor of. */
 export interface DeviceFile {
   readonly kind: FileKind;
-  /** The descriptor to give to the program. It is asked for once. */
-  lend(send: (fd: number) => void): void;
+  /** Gives the program its descriptor, once. `send` must not keep it, since it may be closed afterwards. */
+  handOver(send: (fd: number) => void): void;
   /** Carries out what the program wrote to it. */
   execute?(call: Call): Answer | undefined;
   close(): void;

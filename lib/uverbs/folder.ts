@@ -60,6 +60,11 @@ export function makeFolder(tmpdir: string, run: Run): string {
   return folder;
 }
 
+/** Never throws, since one run's folder must not end the device of all. */
 export function removeFolder(folder: string): void {
-  rmSync(folder, { recursive: true, force: true });
+  try {
+    rmSync(folder, { recursive: true, force: true });
+  } catch {
+    // It stays behind, in a temporary folder.
+  }
 }

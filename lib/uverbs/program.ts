@@ -22,6 +22,10 @@ const NO_PROVIDER =
 const UNREACHABLE =
   "the device cannot reach this process's memory: process_vm_readv is refused, and the process could not open " +
   '/proc/self/mem. Allow either one: mount /proc, keep the process dumpable, or let the seccomp profile pass the call';
+const FORKED = 'another process opened this device file; open the device again after fork';
+const SOCKET_CLOSED =
+  "this process closed the preloaded library's socket, as closefrom does, which destroyed its objects. " +
+  'Close unknown descriptors before opening the device';
 
 export function sendReply(
   channel: Channel,
@@ -66,7 +70,7 @@ export class Program implements Owner {
       closeAttached(fd);
       this.receive(Buffer.from(bytes));
     };
-    this.doorbells.lend((fd) => sendReply(channel, {}, undefined, fd));
+    this.doorbells.handOver((fd) => sendReply(channel, {}, undefined, fd));
   }
 
   explain(text: string, qpNum?: number): void {
@@ -110,7 +114,7 @@ export class Program implements Owner {
 
   private serve(ask: Ask, call: Call, fd: number, file: number): void {
     const { channel } = this;
-    if (ask === Ask.COMMAND) this.execute(call, fd);
+    if (ask === Ask.COMMAND) this.execute(call, fd, file !== 0);
     else if (ask === Ask.OPEN) {
       call.name = 'open';
       this.give(this.openFile(claimed(file), this), 0n, Buffer.alloc(0));
@@ -119,18 +123,15 @@ export class Program implements Owner {
       if (ask === Ask.NAME) this.rename(fd, file);
       else if (ask === Ask.NO_PROVIDER) this.explain(NO_PROVIDER);
       else if (ask === Ask.EXEC) native.forgetPid(this.processSlot);
+      else if (ask === Ask.EXEC_FAILED) native.recallPid(this.processSlot);
       else throw invalid(`there is no request ${ask}`);
       sendReply(channel, {});
     }
   }
 
-  private execute(call: Call, fd: number): void {
+  private execute(call: Call, fd: number, closedSocket: boolean): void {
     const file = this.fileAt(fd);
-    if (file?.execute === undefined)
-      throw new VerbsError(
-        'EACCES',
-        'another process opened this device file; open the device again after fork',
-      );
+    if (file?.execute === undefined) throw new VerbsError('EACCES', closedSocket ? SOCKET_CLOSED : FORKED);
     const answer = file.execute(call);
     // What the command has caused, such as flushed requests, shows before it returns.
     this.nic.agenda.performAll();
@@ -144,7 +145,7 @@ export class Program implements Owner {
     const id = ++this.lastFileId;
     this.files.set(id, { file, names: 0 });
     const reply = { file: id, kind: file.kind, address, length: data.length };
-    file.lend((fd) => sendReply(this.channel, reply, data, fd));
+    file.handOver((fd) => sendReply(this.channel, reply, data, fd));
   }
 
   private rename(fd: number, id: number): void {

@@ -11,6 +11,7 @@ export const enum Ask {
   WAKE,
   NO_PROVIDER,
   EXEC,
+  EXEC_FAILED,
 }
 
 export const enum FileKind {

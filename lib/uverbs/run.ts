@@ -48,13 +48,14 @@ export class Run {
   private allowance = BURST_LINES;
   private allowanceUs = reactor.nowUs();
   private lastLine = '';
-  private unsaid = 0;
+  private omitted = 0;
 
   constructor(
     private readonly options: RunOptions,
     /** With --address. */
     readonly network: NetworkLink | undefined,
     private readonly print: (line: string) => void,
+    captureFd: number,
   ) {
     const host = hostAddresses();
     const gid = network?.gid ?? LOOPBACK;
@@ -73,7 +74,8 @@ export class Run {
       ...options.faults,
     };
     this.dice = new Dice(options.seed);
-    this.capture = options.capture === undefined ? undefined : new Capture(options.capture, clockUs);
+    this.capture =
+      options.capture === undefined ? undefined : new Capture(options.capture, clockUs, captureFd);
   }
 
   /** Whether its traffic has to travel as packets that we can look at. */
@@ -96,25 +98,25 @@ export class Run {
     this.allowance = Math.min(BURST_LINES, this.allowance + (nowUs - this.allowanceUs) / 1e6);
     this.allowanceUs = nowUs;
     if (this.allowance < 1) {
-      this.unsaid++;
+      this.omitted++;
       return;
     }
     this.allowance--;
     this.lastLine = line;
-    this.confessUnsaid();
+    this.reportOmitted();
     this.print(line);
   }
 
   /** The command has ended. Throws if the capture could not be written whole. */
   finish(): void {
     const { capture } = this;
-    this.confessUnsaid();
+    this.reportOmitted();
     this.capture = undefined;
     capture?.close();
   }
 
-  private confessUnsaid(): void {
-    if (this.unsaid > 0) this.print(`${this.unsaid} more lines like these were left out`);
-    this.unsaid = 0;
+  private reportOmitted(): void {
+    if (this.omitted > 0) this.print(`${this.omitted} more lines like these were left out`);
+    this.omitted = 0;
   }
 }

@@ -56,25 +56,29 @@ export class DeviceServer {
       return;
     }
     channel.onMessage = (bytes, fd) => {
+      let kept = false;
       try {
-        if (isControl(bytes)) this.startRun(channel, Buffer.from(bytes));
-        else this.admit(channel, Buffer.from(bytes), fd);
+        if (isControl(bytes)) {
+          this.startRun(channel, Buffer.from(bytes), fd);
+          kept = true;
+        } else this.admit(channel, Buffer.from(bytes), fd);
       } catch (error) {
         if (!isControl(bytes)) sendReply(channel, { error: constants.errno.ENODEV });
         else channel.send(encodeControl({ finished: true, error: messageOf(error) }));
         channel.close();
         this.closeIfUnused();
       } finally {
-        closeAttached(fd);
+        if (!kept) closeAttached(fd);
       }
     };
   }
 
-  private startRun(channel: Channel, message: Buffer): void {
+  /** Takes `captureFd` over, unless it throws. */
+  private startRun(channel: Channel, message: Buffer, captureFd: number): void {
     const request: ToDevice = JSON.parse(message.toString());
     if (!('start' in request)) throw invalid('a run has to start first');
     const say = (answer: FromDevice): void => void channel.send(encodeControl(answer));
-    const lease = this.makeLease(request.start, (line) => say({ line }));
+    const lease = this.makeLease(request.start, captureFd, (line) => say({ line }));
     const finish = (): void => {
       if (!this.controls.delete(channel)) return;
       let error: string | undefined;
@@ -83,8 +87,9 @@ export class DeviceServer {
       } catch (thrown) {
         error = messageOf(thrown);
       }
+      closeAttached(captureFd);
       this.release(lease);
-      say({ finished: true, error });
+      say({ finished: true, error, unused: lease.users === 0 });
     };
     this.controls.add(channel);
     channel.onEnd = finish;
@@ -96,7 +101,7 @@ export class DeviceServer {
     say({ folder: lease.folder });
   }
 
-  private makeLease(options: RunOptions, print: (line: string) => void): Lease {
+  private makeLease(options: RunOptions, captureFd: number, print: (line: string) => void): Lease {
     const { router } = this.nic;
     const address = options.address === undefined ? undefined : Gid.parse(options.address);
     if (options.address !== undefined && (!address || address.isUnspecified || address.isMulticast))
@@ -104,7 +109,7 @@ export class DeviceServer {
     const network = address && router.openNetwork(address);
     let run: Run | undefined;
     try {
-      run = new Run(options, network, print);
+      run = new Run(options, network, print, captureFd);
       const lease = { run, folder: makeFolder(options.tmpdir, run), users: 1 };
       this.leases.set(lease.folder, lease);
       router.runs.add(run);

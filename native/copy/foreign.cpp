@@ -61,7 +61,7 @@ bool ForeignProcess::write(uint64_t address, const uint8_t* from, size_t bytes, 
 bool ForeignProcess::transfer(bool writes, uint64_t address, uint8_t* local, size_t bytes, size_t tailBytes) {
   // The kernel copies one iovec after another, but the bytes of each in any order.
   const size_t head = bytes - tailBytes;
-  if (pid_ != 0) {
+  if (pid_ != 0 && execs_ == 0) {
     const iovec ours{local, bytes};
     const std::array<iovec, 2> theirs{{{pointerTo(address), head}, {pointerTo(address + head), tailBytes}}};
     const ssize_t moved = (writes ? process_vm_writev : process_vm_readv)(pid_, &ours, 1, theirs.data(),

@@ -19,7 +19,9 @@ class ForeignProcess {
   ~ForeignProcess();
 
   // The id is about to stand for another program.
-  void forgetPid() { pid_ = 0; }
+  void forgetPid() { ++execs_; }
+  // That exec has failed.
+  void recallPid() { execs_ -= execs_ > 0 ? 1 : 0; }
 
   bool read(uint64_t address, uint8_t* into, size_t bytes);
   // With `ordered`, the last 8 bytes land last.
@@ -31,6 +33,8 @@ class ForeignProcess {
   // 0 once process_vm_readv has been refused.
   pid_t pid_;
   int memoryFd_;
+  // How many threads are in an exec.
+  uint32_t execs_ = 0;
 };
 
 // Bytes of this process, or with `process` of that one.

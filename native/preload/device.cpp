@@ -35,6 +35,7 @@ std::atomic<uint32_t> connections;
 std::atomic<DevicePage*> devicePage;
 std::atomic<ProcessPage*> processPage;
 std::atomic<bool> programChosePtracer;
+std::atomic<bool> programClosedSocket;
 [[gnu::tls_model("initial-exec")]] thread_local uint32_t emptyPolls;
 
 // Past our own hooks.
@@ -62,6 +63,7 @@ void afterFork() {
   disconnect();
   owner = getpid();
   programChosePtracer = false;
+  programClosedSocket = false;
 }
 
 void endNap(DevicePage& device) {
@@ -127,12 +129,15 @@ int Conversation::ask(const Request& request, Bytes body, Bytes fetched) {
   if (deviceHasDied()) return EIO;
   if (owner != 0 && !ownsConnection()) return EACCES;
   if (!socketIsOurs()) {
+    if (socketFd >= 0) programClosedSocket = true;
     if (const int error = connect(); error != 0) {
       disconnect();
       return error;
     }
   }
-  return exchange(request, body, fetched, -1);
+  Request sent = request;
+  if (sent.ask == Ask::kCommand) sent.file = programClosedSocket ? 1 : 0;
+  return exchange(sent, body, fetched, -1);
 }
 
 int Conversation::connect() {
@@ -208,6 +213,11 @@ int Conversation::exchange(const Request& request, Bytes body, Bytes fetched, in
   return (message.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : reply.error;
 }
 
+int copyOutOfTheWay(int fd) {
+  const long copy = syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, kLowestSocket);
+  return static_cast<int>(copy >= 0 ? copy : syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
 uint32_t connectionNumber() { return connections.load(std::memory_order_relaxed); }
 
 bool ownsConnection() { return owner == getpid(); }
@@ -227,7 +237,8 @@ bool ringDoorbell(uint32_t qp) {
   own->rung |= 1U << word;
   DevicePage& device = *devicePage;
   endNap(device);
-  if (own->asleep != 0 && own->asleep.exchange(0) != 0 && socketIsOurs()) {
+  if (own->asleep != 0 && own->asleep.exchange(0) != 0) {
+    if (!socketIsOurs()) return false;
     const Request wake{.ask = Ask::kWake};
     uint32_t state = kInEventLoop;
     device.state.compare_exchange_strong(state, kWoken);

@@ -38,6 +38,9 @@ class Conversation {
   int cancelState_ = 0;
 };
 
+// A close-on-exec duplicate, if possible with a number that the program will not pick. -1 if none is left.
+int copyOutOfTheWay(int fd);
+
 // Counts connections. What was opened under another number means nothing to the device.
 uint32_t connectionNumber();
 // False in the child of a vfork, which shares our memory but not our descriptors.

@@ -4,6 +4,7 @@
 #include <alloca.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdarg>
 
 #include "native/preload/device.h"
@@ -14,8 +15,10 @@ namespace {
 
 using List = char* const*;
 
-void announceExec() {
-  if (isConnected()) Conversation().ask({.ask = Ask::kExec});
+void announce(Ask news) {
+  const int error = errno;
+  if (isConnected()) Conversation().ask({.ask = news});
+  errno = error;
 }
 
 // Calls `exec` with the arguments up to the null pointer. `rest` is then at what follows that.
@@ -34,10 +37,12 @@ int withList(const char* first, va_list& rest, Exec exec) {
 
 }  // namespace
 
-#define SOFT_RDMA_EXEC(name, arguments, ...) \
-  SOFT_RDMA_HOOK(int, name, __VA_ARGS__) {   \
-    announceExec();                          \
-    return next_##name() arguments;          \
+#define SOFT_RDMA_EXEC(name, arguments, ...)    \
+  SOFT_RDMA_HOOK(int, name, __VA_ARGS__) {      \
+    announce(Ask::kExec);                       \
+    const int result = next_##name() arguments; \
+    announce(Ask::kExecFailed);                 \
+    return result;                              \
   }
 SOFT_RDMA_EXEC(execve, (path, list, environment), const char* path, List list, List environment)
 SOFT_RDMA_EXEC(execvpe, (path, list, environment), const char* path, List list, List environment)

@@ -1,6 +1,7 @@
 #include "native/preload/files.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -119,10 +120,29 @@ void* pointerTo(uint64_t address) {
   return reinterpret_cast<void*>(address);
 }
 
-// Returns 0 or an errno.
-int forward(int fd, Bytes command) {
+// A second descriptor that keeps a file open while a thread waits on it, as the kernel would. -1 if there is
+// to be no wait, or no descriptor is left.
+int hold(Conversation& conversation, int fd, const Entry& entry) {
+  if ((syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) != 0) return -1;
+  const int copy = copyOutOfTheWay(fd);
+  if (copy < 0 || remember(conversation, copy, entry.kind, entry.file, entry.connection) == 0) return copy;
+  syscall(SYS_close, copy);
+  return -1;
+}
+
+void letGo(void* held) {
+  const int fd = *static_cast<int*>(held);
+  if (fd < 0) return;
+  forget(fd);
+  syscall(SYS_close, fd);
+}
+
+// Returns 0 or an errno. With EAGAIN it sets `held`, if given, before another thread can close the file.
+int forward(int fd, Bytes command, int* held = nullptr) {
   if (command.size > kMaxCommandBytes) return EINVAL;
   Conversation conversation;
+  const Entry* entry = entryOf(fd);
+  if (entry == nullptr) return EBADF;  // Another thread has just closed it.
   const Reply& reply = conversation.reply;
   Request request{.ask = Ask::kCommand, .fd = fd};
   int error = conversation.ask(request, command);
@@ -132,6 +152,7 @@ int forward(int fd, Bytes command) {
     if (found && reply.need == Need::kBytes) request.fetchedBytes = reply.length;
     error = conversation.ask(request, command, {pointerTo(reply.address), request.fetchedBytes});
   }
+  if (error == EAGAIN && held != nullptr) *held = hold(conversation, fd, *entry);
   if (error != 0 || reply.length == 0) return error;
   void* response = pointerTo(reply.address);
   if (response == nullptr) return EFAULT;
@@ -157,19 +178,29 @@ bool servedInMemory(const Entry& entry, Bytes written) {
 }
 
 // Returns 0 or an errno.
-int command(int fd, FileKind kind, Bytes written) {
+int awaitEvent(int fd, Bytes written) {
   for (;;) {
-    const int error = forward(fd, written);
-    if (error != EAGAIN || kind != FileKind::kConnectionManager ||
-        std::memcmp(written.data, &kGetEvent, sizeof kGetEvent) != 0) {
-      return error;
-    }
     // The file is a pipe that holds a byte while there are events. Reading it blocks, is interrupted and is
     // cancelled just as the kernel's wait would be.
     char token = 0;
     const ssize_t length = read(fd, &token, 1);
     if (length <= 0) return length == 0 ? EIO : errno;
+    if (const int error = forward(fd, written); error != EAGAIN) return error;
   }
+}
+
+// Returns 0 or an errno.
+int command(int fd, FileKind kind, Bytes written) {
+  const bool waits = kind == FileKind::kConnectionManager && written.size >= sizeof kGetEvent &&
+                     std::memcmp(written.data, &kGetEvent, sizeof kGetEvent) == 0;
+  if (!waits) return forward(fd, written);
+  int held = -1;
+  int error = forward(fd, written, &held);
+  if (error != EAGAIN) return error;
+  pthread_cleanup_push(letGo, &held);
+  error = awaitEvent(held < 0 ? fd : held, written);
+  pthread_cleanup_pop(1);
+  return error;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdarg>
 #include <cstdlib>
 #include <cstring>
@@ -22,6 +23,17 @@ constexpr const char* kTrees[] = {"/sys/class/infiniband", "/sys/class/infiniban
                                   "/sys/class/misc/rdma_cm", "/dev/infiniband"};
 
 bool inRun() { return settings().folder[0] != 0; }
+
+// The run's folder goes when the run ends, and libibverbs would report only ENOSYS.
+void explainIfRunHasEnded() {
+  static std::atomic<bool> explained;
+  if (syscall(SYS_faccessat, AT_FDCWD, settings().folder, F_OK) == 0 || errno != ENOENT) return;
+  if (explained.exchange(true)) return;
+  constexpr char kText[] =
+      "soft-rdma: there is no device, because the run that started this program has ended or its temporary "
+      "folder was removed. Have the run's command wait for its background programs\n";
+  syscall(SYS_write, STDERR_FILENO, kText, sizeof kText - 1);
+}
 
 bool isOurs(const char* path) {
   if (path == nullptr || path[0] != '/') return false;
@@ -172,6 +184,7 @@ SOFT_RDMA_HOOK(char*, __realpath_chk, const char* path, char* resolved, size_t r
 SOFT_RDMA_HOOK(int, socket, int domain, int type, int protocol) {
   if (domain != AF_NETLINK || protocol != NETLINK_RDMA || !inRun())
     return next_socket()(domain, type, protocol);
+  explainIfRunHasEnded();
   errno = EPROTONOSUPPORT;
   return -1;
 }

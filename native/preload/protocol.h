@@ -18,12 +18,13 @@ enum class Ask : uint8_t {
   kOpen,
   // From now on `fd` stands for `file`, or with 0 for nothing.
   kName,
-  // The body was written to `fd`.
+  // The body was written to `fd`. `file` is 1 if the program has closed an earlier socket of ours.
   kCommand,
   // Has no answer.
   kWake,
   kNoProvider,
   kExec,
+  kExecFailed,
 };
 
 enum class FileKind : uint8_t { kNone, kVerbs, kConnectionManager, kEvents };

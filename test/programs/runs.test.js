@@ -122,6 +122,47 @@ describe('a program', () => {
   });
 });
 
+describe('mishaps', () => {
+  test.each(['high_bits', 'failed_exec', 'closed_channel'])('%s', (name) =>
+    succeed(`$RUN -- scenario ${name}`),
+  );
+
+  test('a folder that cannot be removed spares other runs', () =>
+    succeed(`mkdir fixed; trap 'chmod u+w fixed' EXIT
+      $RUN -- bash -ec 'TMPDIR=$PWD/fixed $RUN -- chmod a-w fixed; ibv_devinfo'`));
+
+  test("a capture has its own run's umask, and is no pipe", async () => {
+    const { stdout, stderr } = await succeed(`mkfifo pipe
+      $RUN -- bash -ec 'umask 077; $RUN --capture own.pcap -- true; stat -c "%a %s" own.pcap
+        ! $RUN --capture pipe -- true'`);
+    expect(stdout).toBe('600 24\n');
+    expect(stderr).toContain('must be a regular file');
+  });
+
+  test('a closed standard error leaves the exit status', async () => {
+    const script = `set +e; $RUN -- sh -c 'scenario wrong_key; sleep 0.2; exit 5' 2>&1 | true; echo $PIPESTATUS`;
+    expect((await succeed(script)).stdout).toBe('5\n');
+  });
+
+  test('inherited descriptors pass, and no others', async () => {
+    const script = `sh -c 'cat <&5 >&3; ls /proc/$$/fd' 3>out 5<&0; cat out`;
+    const { stdout } = await succeed(`echo piped | $RUN -- ${script}`);
+    expect(stdout).toContain('piped');
+    expect(stdout).toBe((await succeed(`echo piped | ${script}`)).stdout);
+  });
+
+  test('a file size limit leaves the device usable', () =>
+    succeed('ulimit -f 1000000; $RUN -- scenario queues'));
+
+  test('a program that starts after its run is told so', () =>
+    succeed(`$RUN -- sh -c '(until test -e go; do sleep 0.1; done; ibv_devinfo) 2>late &'
+      touch go; await "grep -q 'has ended' late"`));
+
+  test("closing the library's socket is not blamed on fork", async () => {
+    expect((await succeed('$RUN -- scenario closed_socket')).stderr).toContain('as closefrom does');
+  });
+});
+
 describe('it says why', () => {
   test('a request failed, once, and not for the flushes', async () => {
     const { stderr } = await succeed('$RUN -- scenario wrong_key');

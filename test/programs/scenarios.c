@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -293,6 +294,54 @@ static void wide_iova(void) {
   CHECK(!run(&a, IBV_WR_RDMA_WRITE, 4) && !strcmp(b.bytes + 3, "far"));
 }
 
+static void high_bits(void) {
+  struct side a, b;
+  couple(&a, &b, 0);
+  a.own.addr += 1ull << 60;
+  CHECK(run(&a, IBV_WR_RDMA_WRITE, 4) == IBV_WC_LOC_PROT_ERR);
+  couple(&a, &b, 0);
+  b.own.addr += 1ull << 60;
+  receive(&b, 1);
+  CHECK(run(&a, IBV_WR_SEND, 4) && next(&b).status == IBV_WC_LOC_PROT_ERR);
+  couple(&a, &b, 0);
+  CHECK(a.mr = ibv_reg_mr_iova(a.pd, a.bytes, BYTES, a.own.addr = 0xfedcba9876540000, RIGHTS));
+  CHECK(!run(&a, IBV_WR_RDMA_WRITE, 4));
+}
+
+static void failed_exec(void) {
+  struct side a, b;
+  couple(&a, &b, 0);
+  CHECK(execl("/missing", "missing", NULL) && errno == ENOENT && !mprotect(b.bytes, BYTES, PROT_READ));
+  CHECK(run(&a, IBV_WR_RDMA_WRITE, 4));
+}
+
+static void closed_socket(void) {
+  struct ibv_context* context = open_device();
+  closefrom(100);
+  CHECK(!ibv_alloc_pd(context) && errno == EACCES);
+}
+
+static void* await_event(void* channel) {
+  struct rdma_event_channel copy = *(struct rdma_event_channel*)channel;
+  struct rdma_cm_event* event;
+  return rdma_get_cm_event(&copy, &event) ? channel : NULL;
+}
+
+// The wait outlasts the descriptor, and still gets its event.
+static void closed_channel(void) {
+  struct rdma_event_channel* channel = rdma_create_event_channel();
+  struct rdma_cm_id* id;
+  pthread_t waiter;
+  CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+  CHECK(!pthread_create(&waiter, NULL, await_event, channel));
+  usleep(500000);
+  int old = channel->fd;
+  CHECK((channel->fd = dup(old)) >= 0 && !close(old));
+  struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  void* failed;
+  CHECK(!rdma_resolve_addr(id, NULL, (void*)&address, 1000) && !pthread_join(waiter, &failed) && !failed);
+}
+
 static void kill_later(union sigval victim) { kill(victim.sival_int, SIGKILL); }
 
 // Each victim trades requests with us until it is killed, at any moment from its connection on.
@@ -355,6 +404,10 @@ int main(int argc, char** argv) {
   SCENARIO(exec);
   SCENARIO(threads);
   SCENARIO(wide_iova);
+  SCENARIO(high_bits);
+  SCENARIO(failed_exec);
+  SCENARIO(closed_socket);
+  SCENARIO(closed_channel);
   SCENARIO(kills, atoi(argv[2]));
   SCENARIO(orphan);
   SCENARIO(undumpable);

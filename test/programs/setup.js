@@ -20,7 +20,7 @@ export default function setup({ provide }) {
   mkdirSync(join(project, 'bin'));
   cpSync(process.execPath, join(project, 'bin/node'));
   for (const name of ['shell.sh', 'pinger.mjs']) cpSync(here(name), join(project, name));
-  run('cc', '-O1', '-Wall', '-pthread', here('scenarios.c'), '-o', 'bin/scenario', '-libverbs');
+  run('cc', '-O1', '-Wall', '-pthread', here('scenarios.c'), '-o', 'bin/scenario', '-libverbs', '-lrdmacm');
   run('cc', '-O1', '-Wall', here('without-process-vm.c'), '-o', 'bin/without-process-vm');
   run('cc', '-O1', '-static', here('without-process-vm.c'), '-o', 'bin/static-program');
   run('mpicc', '-O1', '-Wall', here('allreduce.c'), '-o', 'bin/allreduce');

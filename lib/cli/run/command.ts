@@ -1,15 +1,18 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { randomInt } from 'node:crypto';
-import { existsSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { existsSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { constants, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
+import { native } from '../../base/native.js';
 import { packageRoot } from '../../base/package-root.js';
 import { exit } from '../exit.js';
 import type { RunOptions } from '../../uverbs/control.js';
+import { removeFolder } from '../../uverbs/folder.js';
 import { chance, duration, integer, parse } from '../arguments.js';
 import { PRELOAD_FILE } from '../build.js';
 import { Failure, UsageError } from '../errors.js';
+import { inheritedStdio, openCapture } from './descriptors.js';
 import { DeviceLink } from './device-link.js';
 import { whyNotPreloaded } from './executable.js';
 
@@ -37,8 +40,12 @@ const FORWARDED = ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2
 const GRACE_MS = 3000;
 
 function print(line: string): void {
-  // A program chooses its own name.
-  console.error(`soft-rdma: ${line.replace(/[^\P{Cc}\n]/gu, '?')}`);
+  try {
+    // Lines quote the names that programs give themselves, whose control characters must not reach a terminal.
+    writeFileSync(2, `soft-rdma: ${line.replace(/[^\P{Cc}\n]/gu, '?')}\n`);
+  } catch {
+    // Nobody reads our standard error any more, which is no reason to leave the command.
+  }
 }
 
 /** The command starts after `--`, or at the first word that is neither an option nor its value. */
@@ -125,22 +132,26 @@ export async function run(args: string[]): Promise<void> {
   const [flags, [command, ...words]] = split(args);
   const options = readOptions(flags);
   if (!command) throw new UsageError('give a command to run, as in `soft-rdma run -- ibv_devinfo`');
+  const stdio = inheritedStdio();
   const library = findLibrary();
   const warning = whyNotPreloaded(command);
   if (warning !== undefined) print(warning);
 
-  const link = await DeviceLink.open(options, print);
+  const captureFd = options.capture === undefined ? undefined : openCapture(options.capture);
+  const link = await DeviceLink.open(options, captureFd, print);
+  if (captureFd !== undefined) native.close(captureFd);
   forwardSignals((signal) => child.kill(signal));
-  const child = spawn(command, words, { stdio: 'inherit', env: environment(link, library) });
+  const child = spawn(command, words, { stdio, env: environment(link, library) });
   link.onDeath = () => {
     print('the device has died, so every call on it now fails');
-    rmSync(link.folder, { recursive: true, force: true });
+    removeFolder(link.folder);
     // A program that only watches its memory would never notice.
     setTimeout(() => child.kill('SIGTERM'), GRACE_MS).unref();
     setTimeout(() => child.kill('SIGKILL'), 2 * GRACE_MS).unref();
   };
   const outcome = await ended(child, command);
   const error = await link.finish();
+  if (link.wasLastUser) removeFolder(link.folder);
   if (error !== undefined) print(error);
   if (outcome !== 0 && options.faults && !options.quiet) print(`the faults had --seed ${options.seed}`);
 

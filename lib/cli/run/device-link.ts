@@ -13,7 +13,10 @@ import { Failure } from '../errors.js';
 
 const ATTEMPTS = 10;
 
-/** Runs share a device if they have the same user, version, processes and files. The name is per network too. */
+/**
+ * Runs share a device if they have the same user, version, and process, mount and user namespaces. Linux keeps
+ * abstract socket names apart by network namespace, so the name need not cover that one.
+ */
 function sharedName(): string {
   const { version } = createRequire(import.meta.url)(join(packageRoot, 'package.json'));
   const namespaces = ['pid', 'mnt', 'user'].map((kind) => {
@@ -60,6 +63,8 @@ export class DeviceLink {
   /** The device has ended before the run did. */
   onDeath: () => void = () => {};
   folder = '';
+  /** No program of the run outlives the command, so the folder can go. */
+  wasLastUser = false;
   private readonly started = new Deferred<boolean>();
   private readonly finished = new Deferred<string | undefined>();
 
@@ -74,7 +79,10 @@ export class DeviceLink {
       else if ('folder' in message) {
         this.folder = message.folder;
         this.started.resolve(true);
-      } else this.end(message.error);
+      } else {
+        this.wasLastUser = message.unused ?? false;
+        this.end(message.error);
+      }
     };
     channel.onEnd = () => {
       this.end(undefined);
@@ -83,7 +91,11 @@ export class DeviceLink {
   }
 
   /** Joins this user's device, and starts one if need be. */
-  static async open(options: RunOptions, print: (line: string) => void): Promise<DeviceLink> {
+  static async open(
+    options: RunOptions,
+    captureFd: number | undefined,
+    print: (line: string) => void,
+  ): Promise<DeviceLink> {
     let name = sharedName();
     reactor.hold();
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
@@ -95,7 +107,7 @@ export class DeviceLink {
         name = `soft-rdma-run-${randomUUID()}`;
       } else {
         const link = new DeviceLink(name, channel, print);
-        channel.send(encodeControl({ start: options }));
+        channel.send(encodeControl({ start: options }), captureFd);
         if (await link.started.promise) return link;
         // With no error, the device was just leaving after its last run.
         const error = await link.finished.promise;

@@ -54,8 +54,8 @@ export class CmFile implements DeviceFile, IdChannel {
     readonly switchboard: Switchboard,
   ) {}
 
-  lend(send: (fd: number) => void): void {
-    this.events.file.lend(send);
+  handOver(send: (fd: number) => void): void {
+    this.events.file.handOver(send);
   }
 
   execute(call: Call): Answer | undefined {

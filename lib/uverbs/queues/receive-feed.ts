@@ -2,7 +2,7 @@ import { RangeList } from '../../core/memory/range.js';
 import type { ReceiveQueue } from '../../core/queues/receive-queue.js';
 import { ReceiveWord } from '../abi/verbs.js';
 import type { Agenda } from '../agenda.js';
-import { addressAt, type Ring, type RingFile } from './ring.js';
+import { addressIn, type Regions, type Ring, type RingFile } from './ring.js';
 import { Ticket } from './ticket.js';
 
 const list = new RangeList();
@@ -21,6 +21,7 @@ export class ReceiveFeed {
     public ring: Ring,
     private readonly queue: ReceiveQueue,
     private readonly agenda: Agenda,
+    private readonly regions: Regions,
   ) {
     queue.refill = () => {
       // Not `queue.publish`, which would run other waiting requesters in the middle of this one.
@@ -53,7 +54,7 @@ export class ReceiveFeed {
       const length = words[entry + 2] >>> 0;
       if (length === 0) continue;
       if (list.count++ > 0) range = range.extend();
-      range.addr = addressAt(words, entry);
+      range.addr = addressIn(this.regions.regionWithKey(words[entry + 3] >>> 0), words, entry);
       range.length = length;
       range.key = words[entry + 3];
       list.bytes += length;

@@ -1,9 +1,15 @@
+import { readFileSync } from 'node:fs';
 import { descriptorOrThrow, orThrow, VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
+import type { Mr } from '../../verbs/objects.js';
 import { MMINFO, RingWord } from '../abi/verbs.js';
 
+/** `ulimit -f`, which holds for files in memory too. */
+const FILE_LIMIT = Number(
+  /^Max file size +(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))?.[1] ?? Infinity,
+);
 /** No place is given out twice, so a program that keeps a stale mapping harms nothing. */
-const FILE_BYTES = 2 ** 52;
+const FILE_BYTES = Math.min(2 ** 52, FILE_LIMIT);
 /** A multiple of every page size. */
 const ALIGNMENT = 1 << 16;
 
@@ -22,7 +28,11 @@ export class RingFile {
     const log2EntryBytes = log2Above(entryBytes);
     const bytes = Math.ceil((RingWord.ENTRIES * 4 + 2 ** (log2Slots + log2EntryBytes)) / 4096) * 4096;
     const offset = this.used;
-    if (offset + bytes > FILE_BYTES) throw new VerbsError('ENOMEM', 'the context has made too many queues');
+    if (offset + bytes > FILE_BYTES)
+      throw new VerbsError(
+        'ENOMEM',
+        `the context's queues, past and present, exceed the device's file size limit (ulimit -f) of ${FILE_BYTES} bytes`,
+      );
     const buffer = orThrow(native.mapSparseFile(this.fd, offset, bytes), 'map a queue');
     this.used += Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
     return new Ring(this, offset, buffer, 2 ** log2Slots - 1, log2EntryBytes - 2);
@@ -96,6 +106,17 @@ export class Ring {
 /** The low 53 bits of the 64-bit number at a word, which is how an `Sge` names an address. */
 export function addressAt(words: Int32Array, at: number): number {
   return (words[at + 1] & 0x1fffff) * 2 ** 32 + (words[at] >>> 0);
+}
+
+export interface Regions {
+  regionWithKey(lkey: number): Mr | undefined;
+}
+
+/** As `addressAt`, for an address in a region. If the top 11 bits are not its iova's, the result lies far outside it. */
+export function addressIn(region: Mr | undefined, words: Int32Array, at: number): number {
+  if (region === undefined || region.grant.startTop === words[at + 1] >>> 21) return addressAt(words, at);
+  const { start } = region.grant;
+  return start < 2 ** 52 ? start + 2 ** 52 : start - 2 ** 52;
 }
 
 /** Immediate data lies in the rings in network order. */

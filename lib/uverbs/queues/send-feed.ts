@@ -1,16 +1,15 @@
 import { MwType, QpType, SendFlags, WrOpcode } from '../../base/constants.js';
 import { hex, invalid, VerbsError } from '../../base/errors.js';
-import type { Ah, Mr, Mw, Qp } from '../../verbs/objects.js';
+import type { Ah, Mw, Qp } from '../../verbs/objects.js';
 import type { SendWr, Sge } from '../../verbs/work-requests.js';
 import { claimed } from '../abi/layout.js';
 import { AtomicWord, BindWord, DatagramWord, SendWord } from '../abi/verbs.js';
-import { addressAt, swapBytes, type Ring, type RingFile } from './ring.js';
+import { addressAt, addressIn, swapBytes, type Regions, type Ring, type RingFile } from './ring.js';
 import { Ticket } from './ticket.js';
 
 /** The objects of its own context that a request can name. */
-export interface Directory {
+export interface Directory extends Regions {
   addressHandle(handle: number, remoteQpn: number): Ah;
-  regionWithKey(lkey: number): Mr | undefined;
   windowWithKey(rkey: number): Mw | undefined;
 }
 
@@ -156,15 +155,15 @@ export class SendFeed {
     }
     if (count > maxSge) throw invalid(`sg_list has ${count} entries, but max_send_sge is ${maxSge}`);
     const list = (gatherLists[count] ??= Array.from({ length: count }, () => ({
-      addr: 0.5,
+      addr: 0.5, // A fraction makes V8 keep the field a double from the start.
       length: 0,
       lkey: 0,
     })));
     for (let index = 0, entry = data; index < count; index++, entry += 4) {
       const sge = list[index];
-      sge.addr = addressAt(words, entry);
       sge.length = words[entry + 2] >>> 0;
       sge.lkey = words[entry + 3] >>> 0;
+      sge.addr = addressIn(this.directory.regionWithKey(sge.lkey), words, entry);
     }
     request.sg_list = list;
     return flags & ~INLINE;
@@ -183,7 +182,7 @@ export class SendFeed {
       wr_id: ticket,
       send_flags: flags,
       mr,
-      addr: addressAt(words, at + BindWord.ADDR),
+      addr: addressIn(mr, words, at + BindWord.ADDR),
       length: Number(exactAt(words, at + BindWord.LENGTH)),
       mw_access_flags: words[at + BindWord.ACCESS],
     };

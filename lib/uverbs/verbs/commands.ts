@@ -265,7 +265,7 @@ export class VerbsFile implements DeviceFile {
     this.context = new UserContext(owner);
   }
 
-  lend(send: (fd: number) => void): void {
+  handOver(send: (fd: number) => void): void {
     send(this.context.rings.fd);
   }
 

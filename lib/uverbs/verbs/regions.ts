@@ -82,8 +82,11 @@ export function reregister(context: UserContext, call: Call, given: Values<typeo
     flags & Change.TRANSLATION ? given : { start: old.start, length: BigInt(mr.length) };
   checkPages(call, start, length, access);
   if (flags & Change.TRANSLATION) {
-    const iova = access & Access.ZERO_BASED ? 0 : Number(given.hca_va);
-    withMemory(context, given, (memory) => mr.reregister(pd, access, memory, iova));
+    const iova = access & Access.ZERO_BASED ? 0n : given.hca_va;
+    withMemory(context, given, (memory) =>
+      mr.reregister(pd, access, memory, Number(BigInt.asUintN(53, iova))),
+    );
+    mr.grant.startTop = Number(iova >> 53n);
   } else mr.reregister(pd, access);
   origins.set(mr, { start, access });
   return mr;

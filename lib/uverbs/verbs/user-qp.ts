@@ -74,6 +74,7 @@ export class UserQp {
             makeReceiveRing(context.rings, cap.max_recv_wr, cap.max_recv_sge),
             this.core.ownRq,
             nic.agenda,
+            context,
           );
       this.reserve(1);
     } catch (error) {

@@ -32,7 +32,7 @@ export class UserSrq {
       ring.free();
       throw error;
     }
-    this.feed = new ReceiveFeed(ring, this.srq.queue, context.owner.nic.agenda);
+    this.feed = new ReceiveFeed(ring, this.srq.queue, context.owner.nic.agenda, context);
     this.feed.onTaken = () => this.checkLimit();
     this.events = context.forwardEvents(this.srq, userHandle);
   }
