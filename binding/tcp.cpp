@@ -82,6 +82,13 @@ void exportTcp(Napi::Object exports) {
   exportBare(exports, "tcpReceive", transfer<receiveTcp>);
   exportFunction(exports, "tcpSendPieces", sendPieces);
   exportFunction(exports, "tcpState", state);
+  exportFunction(exports, "tcpUntransmitted", [](const Napi::CallbackInfo& info) {
+    return Napi::Number::New(info.Env(), countUntransmitted(descriptorArgument(info, 0)));
+  });
+  exportFunction(exports, "tcpAwaitTransmission", [](const Napi::CallbackInfo& info) {
+    const int lowWater = booleanArgument(info, 1) ? 1 : 0;
+    setSocketOption(descriptorArgument(info, 0), IPPROTO_TCP, TCP_NOTSENT_LOWAT, lowWater);
+  });
   exportFunction(exports, "tcpNoDelay", [](const Napi::CallbackInfo& info) {
     setSocketOption(descriptorArgument(info, 0), IPPROTO_TCP, TCP_NODELAY, booleanArgument(info, 1) ? 1 : 0);
   });

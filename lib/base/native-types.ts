@@ -224,6 +224,10 @@ interface NativeTcp {
    * came; and since data was last sent; the shortest round trip in microseconds.
    */
   tcpState(fd: number, into: Int32Array): number;
+  /** How many of the bytes that the kernel has taken it has yet to transmit. */
+  tcpUntransmitted(fd: number): number;
+  /** While `on`, the socket has room only when the kernel has transmitted everything. */
+  tcpAwaitTransmission(fd: number, on: boolean): void;
   tcpNoDelay(fd: number, on: boolean): void;
   /** Sends an ACK that is being delayed. */
   tcpAcknowledge(fd: number): void;

@@ -67,6 +67,11 @@ int receiveTcp(int fd, std::span<uint8_t> into) {
   });
 }
 
+int countUntransmitted(int fd) {
+  int bytes = 0;
+  return ioctl(fd, SIOCOUTQNSD, &bytes) < 0 ? -errno : bytes;
+}
+
 int readTcpState(int fd, TcpState& state) {
   tcp_info info{};
   socklen_t size = sizeof info;

@@ -34,6 +34,8 @@ int duplicateTcp(int fd, const TcpProbing& probing);
 int sendTcp(int fd, std::span<const uint8_t> bytes);
 int sendTcpPieces(int fd, std::span<iovec> pieces);
 int receiveTcp(int fd, std::span<uint8_t> into);
+// How many of the bytes that the kernel has taken it has yet to transmit.
+int countUntransmitted(int fd);
 int readTcpState(int fd, TcpState& state);
 
 }  // namespace soft_rdma

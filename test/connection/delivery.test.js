@@ -161,3 +161,17 @@ test('messages that the receiver keeps do not count in the memory of their sende
   expect(/RssShmem:\s*(\d+)/.exec(status)[1] / 1024).toBeLessThan(64);
   expect(kept.every((message) => message.indexOf(0) < 0)).toBe(true);
 });
+
+test.each(['tcp', 'tls'])(
+  'by %s, large sends reach a slow receiver though their sender has exited',
+  async (name) => {
+    const { conn } = await caller(
+      PLACES[name](),
+      `for (let count = 0; count < 20; count++) await conn.send(Buffer.alloc(${MiB})); process.exit();`,
+    );
+    for (let count = 0; count < 20; count++) {
+      expect((await conn.recv()).length).toBe(MiB);
+      blockFor(20);
+    }
+  },
+);

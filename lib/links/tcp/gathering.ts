@@ -3,7 +3,7 @@ import type { TcpSocket } from './socket.js';
 
 /** So many small writes in a row, with no pause and no answer between them, make the kernel gather the rest. */
 const RUN_WRITES = 8;
-const SMALL_WRITE_BYTES = 16_384;
+export const SMALL_WRITE_BYTES = 16_384;
 /** How long a spinning receiver lets a gathering peer gather. Each read makes that peer send a segment. */
 const READ_PAUSE_US = 25;
 

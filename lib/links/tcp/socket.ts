@@ -26,6 +26,8 @@ export class TcpSocket implements Carrier {
   onReady = (): void => {};
   failure: VerbsError | undefined = undefined;
   holdsBytes = false;
+  /** `onReady` will come when the kernel has transmitted all that it has taken. */
+  awaitsTransmission = false;
   readonly hasUnread = false;
   readonly remoteAddress: string;
   readonly remotePort: number | undefined;
@@ -37,6 +39,7 @@ export class TcpSocket implements Carrier {
   private near = false;
   private wantsInput = true;
   private wantsRoom = false;
+  private ownerWantsRoom = false;
   private lingersUntilUs: number | undefined = undefined;
 
   /** Takes the connection from `socket`, which must not have read yet. If this throws, `socket` still has it. */
@@ -85,7 +88,25 @@ export class TcpSocket implements Carrier {
     return this.holdsBytes ? Infinity : this.taken(native.tcpSendPieces(this.fd, pieces));
   }
 
-  want(input: boolean, room: boolean): void {
+  /** Whether the kernel has transmitted all that it has taken. If not, `onReady` will say when it has. */
+  checkTransmitted(): boolean {
+    if (this.awaitsTransmission) return false;
+    if (this.isTransmitted()) return true;
+    this.awaitTransmission(true);
+    return false;
+  }
+
+  /** Ends the wait for transmission if it is over, and says so. */
+  pollTransmission(): boolean {
+    if (!this.awaitsTransmission || !this.isTransmitted()) return false;
+    this.awaitTransmission(false);
+    return true;
+  }
+
+  want(input: boolean, ownerWantsRoom: boolean): void {
+    this.ownerWantsRoom = ownerWantsRoom;
+    // Only a read ends the wait on a socket that has been reset.
+    const room = ownerWantsRoom || (input && this.awaitsTransmission);
     if (this.fd < 0 || (input === this.wantsInput && room === this.wantsRoom)) return;
     const wasWatched = this.wantsInput || this.wantsRoom;
     this.wantsInput = input;
@@ -115,6 +136,7 @@ export class TcpSocket implements Carrier {
     this.lingersUntilUs = reactor.nowUs() + LINGER_US;
     this.holdsBytes = true;
     this.onReady = () => void discardInput(this);
+    if (this.awaitsTransmission) this.awaitTransmission(false);
     this.want(true, false);
     native.tcpShutDown(this.fd, false);
     this.timer.start(this.liveness.periodUs);
@@ -138,7 +160,21 @@ export class TcpSocket implements Carrier {
   }
 
   private watch(): void {
-    reactor.watch(this.fd, this.audience, () => this.onReady());
+    reactor.watch(this.fd, this.audience, () => {
+      this.pollTransmission();
+      this.onReady();
+    });
+  }
+
+  private isTransmitted(): boolean {
+    return this.fd >= 0 && native.tcpUntransmitted(this.fd) === 0;
+  }
+
+  private awaitTransmission(on: boolean): void {
+    if (this.fd < 0) return;
+    this.awaitsTransmission = on;
+    native.tcpAwaitTransmission(this.fd, on);
+    this.want(this.wantsInput, this.ownerWantsRoom);
   }
 
   private noteError(errno: number): void {

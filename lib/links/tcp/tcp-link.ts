@@ -23,7 +23,7 @@ import {
   refusalFrame,
   TCP_MTU_BYTES,
 } from './frames.js';
-import { Gathering } from './gathering.js';
+import { Gathering, SMALL_WRITE_BYTES } from './gathering.js';
 import { tcpPoller } from './poller.js';
 import type { TcpSocket } from './socket.js';
 import { Writer } from './writer.js';
@@ -62,6 +62,9 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   private stalled = false;
   private ended = false;
   private readsBehindWrite = false;
+  private lastWriteWasLarge = false;
+  /** The kernel has to be asked whether it has transmitted everything. Small writes are spared that system call. */
+  private mayBeQueued = false;
   private readonly gathering: Gathering;
   private readonly isPlain: boolean;
   private drained = Promise.resolve();
@@ -80,8 +83,12 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     carrier.onReady = () => this.onReady();
   }
 
+  /** Once this process has died, any input makes its kernel drop what it has not transmitted. So that counts too. */
   override get holdsPackets(): boolean {
-    return this.writer.isBlocked || this.carrier.holdsBytes;
+    if (this.writer.isBlocked || this.carrier.holdsBytes) return true;
+    if (!this.mayBeQueued) return false;
+    if (this.gathering.isOn) this.gathering.stop();
+    return (this.mayBeQueued = !this.socket.checkTransmitted());
   }
 
   /** Greets the peer, and hands its packets to `qp` from now on. Returns the path for that. */
@@ -134,7 +141,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   /** For a waiter that spins. */
   progress(): void {
-    if (!this.gathering.pausesReads) this.read();
+    if (this.socket.pollTransmission()) this.onReady();
+    else if (!this.gathering.pausesReads) this.read();
   }
 
   /** The owner has nothing more to add for now. */
@@ -187,7 +195,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   /** `onReady` comes when the carrier can take more. A sender may also wait only to give others a turn. */
   protected awaitRoom(): void {
-    if (!this.holdsPackets) reactor.nextTurn(() => this.resumeWaiting());
+    if (this.writer.isBlocked || this.carrier.holdsBytes || this.socket.awaitsTransmission) return;
+    reactor.nextTurn(() => this.resumeWaiting());
   }
 
   protected transmit(): void {
@@ -195,11 +204,14 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     const { end } = output;
     if (output.tenant !== this || end === 0) return;
     output.end = 0;
+    // A small write behind a large one may be the end of the same message.
+    this.mayBeQueued ||= this.lastWriteWasLarge || end >= SMALL_WRITE_BYTES;
+    this.lastWriteWasLarge = end >= SMALL_WRITE_BYTES;
     if (this.borrowed.length === 0) this.write(output.bytes, end);
     else this.writeWithBorrowed(end);
     const { gathering } = this;
     gathering.onWrite(end);
-    // An answer to what was read so brings no further read, or a busy peer could keep us at it for ever.
+    // A write made during that read starts no further one, or a busy peer could keep us reading for ever.
     if (gathering.isOn && !this.readsBehindWrite) afterCall(this.readBehindWrite);
     else if (gathering.run === 2) tcpPoller.awaitIdle(this);
   }
