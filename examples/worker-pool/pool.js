@@ -8,7 +8,8 @@ import { rpcOver } from './rpc.js';
 export async function startPool(moduleUrl, size) {
   // A name that starts with NUL leaves no file.
   const listener = await listen({ path: `\0pool-${randomUUID()}` });
-  const members = [];
+  let members = [];
+  let crash;
   let lastId = 0;
   try {
     while (members.length < size) {
@@ -16,6 +17,8 @@ export async function startPool(moduleUrl, size) {
       const worker = new Worker(new URL(import.meta.url), { workerData: { pool } });
       const conn = await Promise.race([listener.accept(), once(worker, 'exit').then(failedToStart)]);
       members.push({ conn, rpc: rpcOver(conn), tasks: 0 });
+      worker.on('error', (error) => console.error('a Worker has died:', (crash = error)));
+      conn.closed.catch(() => (members = members.filter((member) => member.conn !== conn)));
     }
   } finally {
     await listener.close();
@@ -24,22 +27,25 @@ export async function startPool(moduleUrl, size) {
   /** The task gets `input` and, if one is given here, a signal that follows it. */
   async function run(name, input, { signal } = {}) {
     signal?.throwIfAborted();
+    if (members.length === 0) throw new Error('all the Workers have died', { cause: crash });
     const member = members.reduce((best, other) => (other.tasks < best.tasks ? other : best));
     const id = signal ? ++lastId : 0;
-    const cancel = () => member.rpc.$callEvent('cancel', id).catch(() => {});
-    member.tasks++;
-    signal?.addEventListener('abort', cancel);
-    try {
-      return await member.rpc.$call('run', name, input, id);
-    } catch (error) {
-      throw signal?.aborted ? signal.reason : error;
-    } finally {
-      member.tasks--;
-      signal?.removeEventListener('abort', cancel);
-    }
+    return new Promise((resolve, reject) => {
+      function cancel() {
+        reject(signal.reason);
+        member.rpc.$callEvent('cancel', id).catch(() => {});
+      }
+      function finish() {
+        member.tasks--;
+        signal?.removeEventListener('abort', cancel);
+      }
+      member.tasks++;
+      signal?.addEventListener('abort', cancel);
+      member.rpc.$call('run', name, input, id).finally(finish).then(resolve, reject);
+    });
   }
 
-  return { run, close: () => Promise.all(members.map(({ conn }) => conn.close())) };
+  return { run, close: () => Promise.allSettled(members.map(({ conn }) => conn.close())) };
 }
 
 function failedToStart([code]) {

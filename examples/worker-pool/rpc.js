@@ -39,6 +39,16 @@ function serialize(value) {
   return [writer.releaseBuffer(), ...writer.buffers.toReversed()];
 }
 
+/** A result that cannot be cloned fails its call, and not the connection. */
+function serializeOrFail(packet) {
+  try {
+    return serialize(packet);
+  } catch (error) {
+    if (packet.t !== 's') throw error; // birpc's mark of a reply
+    return serialize({ t: 's', i: packet.i, e: error });
+  }
+}
+
 function deserialize(message) {
   const reader = new Reader(message);
   reader.readHeader();
@@ -65,7 +75,7 @@ export function rpcOver(conn, functions = {}) {
   const rpc = createBirpc(functions, {
     post,
     on: (onMessage) => void receive(onMessage),
-    serialize,
+    serialize: serializeOrFail,
     deserialize,
     timeout: -1,
     proxify: false,

@@ -48,6 +48,29 @@ test('the worker pool carries objects, errors and cancellation, and then exits',
   ]);
 });
 
+test('the worker pool outlasts an uncloneable result, a deaf task and a dead Worker', async () => {
+  const folder = temporaryFolder();
+  writeFileSync(
+    join(folder, 'tasks.mjs'),
+    `export const echo = (value) => value, uncloneable = () => echo, deaf = () => new Promise(() => {});
+    export const crash = () => new Promise(() => setTimeout(() => { throw new Error('boom'); }));`,
+  );
+  writeFileSync(
+    join(folder, 'main.mjs'),
+    `import { startPool } from '${new URL('../../examples/worker-pool/pool.js', import.meta.url)}';
+    const pool = await startPool(new URL('tasks.mjs', import.meta.url), 2);
+    const run = (...args) => pool.run(...args).then(console.log, (error) => console.log(error.message));
+    await run('uncloneable');
+    await run('crash');
+    await run('echo', 'alive');
+    await run('deaf', 0, { signal: AbortSignal.timeout(20) });
+    await pool.close();`,
+  );
+  const [{ stdout, stderr }] = await succeed(start(process.execPath, [join(folder, 'main.mjs')]));
+  expect(stdout).toMatch(/could not be cloned.*\n.*died.*\nalive\n.*timeout/);
+  expect(stderr).toContain('boom');
+});
+
 test.each([0, 3_500_000])('a file of %i bytes is copied', async (size) => {
   const { folder, host, receiver } = await startReceiver();
   const bytes = pattern(size, 1);
