@@ -10,6 +10,7 @@ import { startOf, toBuffer, toMessage, toOptions, toPayload, toRange } from './a
 import { loans } from './messages/loans.js';
 import { Atomic, OneSided, Transfer } from './messages/one-sided.js';
 import type { Operation } from './messages/operation.js';
+import type { Lease } from './messages/parcel.js';
 import { LoopReceiver, MessageReceiver } from './messages/receivers.js';
 import { abortError } from './messages/send.js';
 import type { Session } from './session.js';
@@ -67,6 +68,9 @@ const MESSAGES_KEYS = ['reuse', 'signal'] as const;
 const SIGNAL_KEYS = ['signal'] as const;
 const READ_KEYS = ['offset', 'length', 'into'] as const;
 const OFFSET_KEYS = ['offset'] as const;
+
+/** For iterators that are dropped without a call of `return`. */
+const droppedLoops = new FinalizationRegistry<Lease>((lease) => lease.end());
 
 /** Unlike `abortSignal`, it leaves one that has aborted to the caller. */
 function signalOf(signal: unknown): AbortSignal | undefined {
@@ -138,7 +142,7 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
       const given = toOptions(options, RECV_KEYS);
       const signal = abortSignal(given.signal);
       const into = given.into === undefined ? undefined : toBuffer('into', given.into);
-      const message = into ? undefined : inbox.takeNow(false);
+      const message = into ? undefined : inbox.takeNow();
       return message ? Promise.resolve(message) : inbox.receive(new MessageReceiver(into, signal));
     } catch (error) {
       return Promise.reject(error);
@@ -149,20 +153,26 @@ export class Connection implements AsyncIterable<Buffer>, Disposable, AsyncDispo
   messages(options?: MessagesOptions): AsyncIterableIterator<Buffer> {
     const { inbox } = this.#session;
     const given = toOptions(options, MESSAGES_KEYS);
-    const reuse = flag('reuse', given.reuse ?? false);
+    const lease = flag('reuse', given.reuse ?? false) ? inbox.newLease() : undefined;
     const signal = signalOf(given.signal);
-    return {
+    const iterator: AsyncIterableIterator<Buffer> = {
       // An async generator would cost several promises for each message.
       next() {
         if (signal?.aborted) return Promise.reject(signal.reason);
-        const value = inbox.takeNow(reuse);
+        const value = inbox.takeNow(lease);
         if (value) return Promise.resolve({ value, done: false });
-        return inbox.receive(new LoopReceiver(undefined, signal, reuse));
+        return inbox.receive(new LoopReceiver(undefined, signal, lease));
+      },
+      return(value) {
+        lease?.end();
+        return Promise.resolve({ value, done: true });
       },
       [Symbol.asyncIterator]() {
         return this;
       },
     };
+    if (lease) droppedLoops.register(iterator, lease);
+    return iterator;
   }
 
   /** The same as `messages()`. */

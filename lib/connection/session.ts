@@ -64,7 +64,13 @@ export class Session implements Closer {
       this.use.end();
       throw error;
     }
-    this.inbox = new Inbox(this.wire, settings.highWaterMark, settings.maxMessageSize, () => this.reply());
+    this.inbox = new Inbox(
+      this.wire,
+      settings.highWaterMark,
+      settings.maxMessageSize,
+      () => this.grantRoom(),
+      (error) => this.fail(error),
+    );
     this.outbox = new Outbox(this.wire, this.inbox, (error) => this.fail(error));
     this.wire.qp.onPeerLost = () => this.onLinkLost();
     pollOnWork(this.wire.cq, () => this.progress());
@@ -99,14 +105,19 @@ export class Session implements Closer {
     return this.ending;
   }
 
-  /** In `answer` to the peer's close, operations that have not begun are called off. */
-  close(answer = false): void {
+  close(): void {
+    if (!this.closing) this.beginClose(new VerbsError('EPIPE', 'the connection is closed'));
+  }
+
+  /** The peer has closed, so operations that have not begun are called off. */
+  private answerClose(): void {
     if (this.closing) return;
-    const refusal = new VerbsError(
-      'EPIPE',
-      answer ? 'the peer has closed the connection' : 'the connection is closed',
-    );
-    if (answer) this.outbox.callOff(refusal);
+    const refusal = new VerbsError('EPIPE', 'the peer has closed the connection');
+    this.outbox.callOff(refusal);
+    this.beginClose(refusal);
+  }
+
+  private beginClose(refusal: Error): void {
     this.linger = new Linger(this);
     this.keepProcessAlive(true);
     this.outbox
@@ -148,6 +159,7 @@ export class Session implements Closer {
     }
   }
 
+  /** `farewell` is the count of messages that have come in, which a clean close tells the peer. */
   private tearDown(refusal: unknown, failure: unknown, farewell: number | undefined): void {
     this.finished = true;
     this.keepAlive?.stop();
@@ -167,9 +179,9 @@ export class Session implements Closer {
     this.wire.runtime.expect();
   }
 
-  private reply(): void {
+  private grantRoom(): void {
     try {
-      if (!this.finished) this.inbox.reply();
+      if (!this.finished) this.inbox.grantRoom();
     } catch (error) {
       this.fail(error);
     }
@@ -177,7 +189,7 @@ export class Session implements Closer {
 
   private proceed(): void {
     this.wire.staging.reclaim();
-    this.inbox.reply();
+    this.inbox.grantRoom();
     this.outbox.pump();
     if (this.inbox.busy || this.outbox.busy) this.wire.runtime.expect();
   }
@@ -277,7 +289,7 @@ export class Session implements Closer {
     this.inbox.end();
     this.peerClosing = true;
     this.peerDeliveries = deliveries;
-    this.close(true);
+    this.answerClose();
   }
 
   private onFailure({ status, reason }: WorkCompletion<WrId>): void {
@@ -300,6 +312,7 @@ export class Session implements Closer {
     if (!this.peerClosing) this.onPeerGone(undefined);
   }
 
+  /** `farewell` is the count of our messages that the peer got, if it left in good order. */
   private onPeerGone(farewell: number | undefined): void {
     this.progress();
     if (this.finished) return;

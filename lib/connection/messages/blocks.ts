@@ -36,6 +36,11 @@ export class Block {
     readonly offset?: number,
   ) {}
 
+  /** On Node 20, a byte stream can take the memory away from under a message. */
+  get detached(): boolean {
+    return this.bytes.length === 0;
+  }
+
   hold(): this {
     this.holders++;
     return this;
@@ -60,14 +65,16 @@ export class BlockPool {
 
   /** A block that the caller holds. */
   take(capacity: number): Block {
-    const block = this.free.get(capacity)?.pop() ?? this.make(capacity);
+    let block: Block;
+    do block = this.free.get(capacity)?.pop() ?? this.make(capacity);
+    while (block.detached);
     block.filled = 0;
     block.resting = false;
     return block.hold();
   }
 
   giveBack(block: Block): void {
-    if (this.closed || block.spoiled) {
+    if (this.closed || block.spoiled || block.detached) {
       void destroy(block);
       return;
     }
@@ -116,5 +123,5 @@ export class BlockPool {
 async function destroy(block: Block): Promise<void> {
   if (block.offset !== undefined) return;
   if (block.mr && !block.mr.closed) await block.mr.closeSoon();
-  if (block.lendable && !block.spoiled) native.discard(block.bytes.buffer);
+  if (block.lendable && !block.spoiled && !block.detached) native.discard(block.bytes.buffer);
 }

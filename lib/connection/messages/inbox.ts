@@ -1,9 +1,10 @@
 import Denque from 'denque';
+import { VerbsError } from '../../base/errors.js';
 import { startOf } from '../arguments.js';
 import { Waiters } from '../waiters.js';
 import type { Block } from './blocks.js';
 import { loans } from './loans.js';
-import { MAX_BLOCK_RATIO, MIN_LOAN_BYTES, Parcel } from './parcel.js';
+import { Lease, MAX_BLOCK_RATIO, MIN_LOAN_BYTES, Parcel } from './parcel.js';
 import { MAX_SMALL_BYTES, MAX_SPAN_BYTES, violation } from './protocol.js';
 import type { Receiver } from './receivers.js';
 import type { Slots } from './receives.js';
@@ -40,21 +41,22 @@ export class Inbox {
   private assembly: Assembly | undefined;
   /** The last caller asked for `reuse`, so the next one probably will. */
   private reusing = false;
-  private reused: Parcel | undefined;
+  private readonly leftBehind: Parcel[] = [];
   /** The peer has been given less than it could have, for want of room here. */
   private throttled = false;
   private yielding = false;
   private ended = false;
   private failure: unknown;
 
-  /** `askToReply` has the session call `reply`, and deal with its failure. */
+  /** `askToGrantRoom` has the session call `grantRoom`, and deal with its failure. `fail` ends the connection. */
   constructor(
     private readonly wire: Wire,
     public highWaterMark: number,
     private readonly maxMessageSize: number,
-    private readonly askToReply: () => void,
+    private readonly askToGrantRoom: () => void,
+    private readonly fail: (error: unknown) => void,
   ) {
-    this.window = new Window(wire, askToReply);
+    this.window = new Window(wire, askToGrantRoom);
   }
 
   /** Whether a caller waits for a message. */
@@ -79,20 +81,25 @@ export class Inbox {
     return this.bufferedBytes >= this.highWaterMark && !this.ended;
   }
 
+  newLease(): Lease {
+    return new Lease(this.leftBehind);
+  }
+
   /** The next message, if the caller need not wait for it, for other callers or for the event loop. */
-  takeNow(reuse: boolean): Buffer | undefined {
+  takeNow(lease?: Lease): Buffer | undefined {
     if (this.messages.isEmpty() || !this.receivers.isEmpty() || this.wire.runtime.mustYield())
       return undefined;
-    const message = this.take(undefined, reuse);
-    if (this.throttled) this.askToReply();
+    if (isDetached(this.messages.peekFront()!)) return undefined;
+    const message = this.take(undefined, lease);
+    if (this.throttled) this.askToGrantRoom();
     return message;
   }
 
   receive<T>(receiver: Receiver<T>): Promise<T> {
     const { runtime } = this.wire;
     const message = this.receivers.join(receiver, receiver.signal);
-    this.reusing = receiver.reuse;
-    if (receiver.reuse) this.releaseReused();
+    this.reusing = receiver.lease !== undefined;
+    receiver.lease?.release();
     if (this.messages.isEmpty()) {
       this.window.callerWaited = true;
       if (this.ended) this.serve();
@@ -100,7 +107,7 @@ export class Inbox {
     } else if (runtime.mustYield()) this.serveNextTurn();
     else {
       this.serve();
-      if (this.throttled) this.askToReply();
+      if (this.throttled) this.askToGrantRoom();
     }
     return message;
   }
@@ -144,9 +151,13 @@ export class Inbox {
   serve(): void {
     const { receivers, messages } = this;
     while (!receivers.isEmpty() && !messages.isEmpty()) {
+      if (isDetached(messages.peekFront()!)) {
+        this.loseMessages();
+        break;
+      }
       const receiver = receivers.shift()!;
       try {
-        receiver.deliver(this.take(receiver.into, receiver.reuse));
+        receiver.deliver(this.take(receiver.into, receiver.lease));
       } catch (error) {
         receiver.reject(error);
       }
@@ -159,7 +170,7 @@ export class Inbox {
   }
 
   /** Gives the peer what room there is. */
-  reply(): void {
+  grantRoom(): void {
     const excess = this.bufferedBytes - this.highWaterMark;
     this.throttled = excess >= 0 && !this.ended;
     if (!this.ended) this.window.refill(excess);
@@ -194,6 +205,7 @@ export class Inbox {
 
   private assemble(assembly: Assembly, span: Buffer): void {
     if (assembly.filled + span.length > assembly.length) throw violation('sent more than it had announced');
+    if (assembly.bytes.length !== assembly.length) throw detachedError();
     span.copy(assembly.bytes, assembly.filled);
     assembly.filled += span.length;
     if (assembly.filled < assembly.length) return;
@@ -213,28 +225,33 @@ export class Inbox {
   }
 
   /** A message that does not fit `into` stays where it is. */
-  private take(into: Buffer | undefined, reuse: boolean): Buffer {
+  private take(into: Buffer | undefined, lease: Lease | undefined): Buffer {
     const message = this.messages.peekFront()!;
     const { length } = message;
-    const bytes = into || reuse || message instanceof Parcel ? this.unwrap(message, into, reuse) : message;
+    const bytes = into || lease || message instanceof Parcel ? this.unwrap(message, into, lease) : message;
     this.messages.shift();
     this.bufferedBytes -= Math.max(length, MIN_COST_BYTES);
-    this.reusing = reuse;
+    this.reusing = lease !== undefined;
     return bytes;
   }
 
-  private unwrap(message: Message, into: Buffer | undefined, reuse: boolean): Buffer {
-    if (reuse) this.releaseReused();
+  private unwrap(message: Message, into: Buffer | undefined, lease: Lease | undefined): Buffer {
+    lease?.release();
     if (!(message instanceof Parcel)) return into ? copyInto(into, message) : message;
-    if (reuse) return (this.reused = message).view();
+    if (lease) return (lease.parcel = message).view();
     const bytes = into ? copyInto(into, message.view()) : message.keep();
     message.release();
     return bytes;
   }
 
-  private releaseReused(): void {
-    this.reused?.release();
-    this.reused = undefined;
+  /** The next message has lost its bytes. To deliver those behind it would leave a gap. */
+  private loseMessages(): void {
+    const error = detachedError();
+    for (const message of this.messages.toArray()) if (message instanceof Parcel) message.release();
+    this.messages.clear();
+    this.bufferedBytes = 0;
+    this.failure = error;
+    this.fail(error);
   }
 
   private serveNextTurn(): void {
@@ -243,9 +260,20 @@ export class Inbox {
     this.wire.runtime.nextTurn(() => {
       this.yielding = false;
       this.serve();
-      this.askToReply();
+      this.askToGrantRoom();
     });
   }
+}
+
+/** Even an empty message is a view of a slab that is not. */
+function isDetached(message: Message): boolean {
+  return message instanceof Parcel
+    ? message.detached
+    : message.length === 0 && message.buffer.byteLength === 0;
+}
+
+function detachedError(): VerbsError {
+  return new VerbsError('EFAULT', 'a message was lost, because the ArrayBuffer that held it was detached');
 }
 
 function copyOf(source: Buffer, offset: number, length: number, pooled: boolean): Message {

@@ -86,6 +86,8 @@ export class Outbox implements SendHost {
     const length = this.measure(payload);
     if (this.wire.peerIsLeaving || !this.wire.qp.allSent) return false;
     if (!this.postNow(payload, length, false)) return false;
+    // It may have come too late. `false` would claim that it was not sent, and there is no waiting to find out.
+    if (this.wire.peerIsLeaving) throw new VerbsError('EPIPE', 'the peer is closing the connection');
     this.resolved = (this.resolved + 1) | 0;
     return true;
   }
@@ -222,7 +224,7 @@ export class Outbox implements SendHost {
     }
   }
 
-  /** Returns what goes on. */
+  /** Stops posting. Returns the function that resumes it. */
   private pause(): () => void {
     this.resuming = true;
     return () => {

@@ -27,7 +27,7 @@ export class Parcel {
   static make(length: number): Parcel {
     const shares = length <= SPOOL_BYTES / 2;
     let block = shares ? spool : undefined;
-    if (!block || aligned(block.filled) + length > SPOOL_BYTES) {
+    if (!block || block.detached || aligned(block.filled) + length > SPOOL_BYTES) {
       block?.release();
       if (shares) spool = undefined;
       loans.collect();
@@ -37,6 +37,10 @@ export class Parcel {
     const offset = aligned(block.filled);
     block.filled = offset + length;
     return new Parcel(block, offset, length);
+  }
+
+  get detached(): boolean {
+    return this.block.detached;
   }
 
   /** The bytes, good until `release`. */
@@ -55,5 +59,26 @@ export class Parcel {
 
   release(): void {
     this.block.release();
+  }
+}
+
+/** Holds the message that one loop with `reuse` is looking at. */
+export class Lease {
+  parcel: Parcel | undefined = undefined;
+
+  /** `leftBehind` has the last messages of the connection's loops that are over. */
+  constructor(private readonly leftBehind: Parcel[]) {}
+
+  /** The loop asks for its next message. */
+  release(): void {
+    this.parcel?.release();
+    this.parcel = undefined;
+    while (this.leftBehind.length > 0) this.leftBehind.pop()!.release();
+  }
+
+  /** The loop is over. Its last message stays good until another loop asks for one. */
+  end(): void {
+    if (this.parcel) this.leftBehind.push(this.parcel);
+    this.parcel = undefined;
   }
 }

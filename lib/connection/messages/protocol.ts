@@ -18,7 +18,7 @@ export const MAX_PRIVATE_DATA_BYTES = 512;
 export const MAX_OFFERS = 16;
 export const FIRST_CREDIT = 64;
 export const MAX_CREDIT = 4096;
-/** For the offers, nine CREDIT frames, and one each of STARVED, RECALL, END and CLOSE. */
+/** Receives for the frames that need no credit: the OFFERs, the CREDITs under way, STARVED, RECALL, END and CLOSE. */
 export const RESERVED_RECEIVES = 32;
 /** The greeting offers two blocks of this size. */
 export const FIRST_BLOCK_BYTES = 16 << 10;

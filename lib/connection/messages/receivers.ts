@@ -1,12 +1,13 @@
 import { Deferred } from '../../base/deferred.js';
+import type { Lease } from './parcel.js';
 
 /** A caller that waits for a message. */
 export abstract class Receiver<T = any> extends Deferred<T> {
   constructor(
     readonly into: Buffer | undefined,
     readonly signal: AbortSignal | undefined,
-    /** It needs the message only until it asks for the next. */
-    readonly reuse = false,
+    /** With one, it needs the message only until it asks for the next. */
+    readonly lease?: Lease,
   ) {
     super();
   }

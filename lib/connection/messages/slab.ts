@@ -12,12 +12,12 @@ export const BufferView: new (buffer: ArrayBufferLike, offset: number, length: n
 class Slab {
   private buffer: ArrayBufferLike = new ArrayBuffer(0);
   private words: Int32Array = new Int32Array(0);
-  private size = 0;
   private used = 0;
 
   /** A Buffer to fill. */
   take(length: number): Buffer {
-    if (this.used + length >= this.size) this.renew(length);
+    // A slab that has been detached has no words.
+    if (this.used + length >= this.words.length * 4) this.renew(length);
     const { used } = this;
     this.used = used + ((length + 7) & ~7);
     return new BufferView(this.buffer, used, length);
@@ -38,7 +38,6 @@ class Slab {
     countGarbage(size);
     this.buffer = Buffer.allocUnsafeSlow(size).buffer;
     this.words = new Int32Array(this.buffer);
-    this.size = size;
     this.used = 0;
     // To transfer one message's buffer would take away its neighbours.
     markAsUntransferable(this.buffer);
