@@ -16,27 +16,25 @@ class Writer extends DefaultSerializer {
 }
 
 class Reader extends DefaultDeserializer {
-  constructor(message) {
-    super(message);
-    this.message = message;
-    this.end = message.length;
-  }
-
   _readHostObject() {
     const length = this.readUint32() - 1;
     // oxlint-disable-next-line no-underscore-dangle -- Node's name
     if (length < 0) return super._readHostObject();
-    this.end -= length;
-    return this.message.subarray(this.end, this.end + length);
+    const buffer = this.rest.subarray(0, length);
+    this.rest = this.rest.subarray(length);
+    return buffer;
   }
 }
 
-/** The pieces of one message: the value, and then its Buffers from the last to the first. */
+// A Writer or a Reader lives until the next full garbage collection, so neither is left holding a message.
+
+/** The pieces of one message: the length of the value, the value, and its Buffers. */
 function serialize(value) {
   const writer = new Writer();
   writer.writeHeader();
   writer.writeValue(value);
-  return [writer.releaseBuffer(), ...writer.buffers.toReversed()];
+  const bytes = writer.releaseBuffer();
+  return [Uint32Array.of(bytes.length), bytes, ...writer.buffers.splice(0)];
 }
 
 /** A result that cannot be cloned fails its call, and not the connection. */
@@ -50,9 +48,13 @@ function serializeOrFail(packet) {
 }
 
 function deserialize(message) {
-  const reader = new Reader(message);
+  const end = 4 + message.readUInt32LE();
+  const reader = new Reader(Buffer.from(message.subarray(4, end)));
+  reader.rest = message.subarray(end);
   reader.readHeader();
-  return reader.readValue();
+  const value = reader.readValue();
+  reader.rest = undefined;
+  return value;
 }
 
 /** Lets the peer call `functions`, and returns the peer's. Leave a Buffer alone until its call has settled. */

@@ -74,7 +74,8 @@ class Loans {
   private open(block: Block, offset: number): ArrayBuffer {
     const length = block.filled - offset;
     this.buffer = undefined;
-    countGarbage(length);
+    // What a loan ties up is its whole block.
+    if (block.loans === 0) countGarbage(block.bytes.length);
     const ticket = this.freeTickets.at(-1) ?? this.out.length;
     const buffer = native.lend(new Uint8Array(block.bytes.buffer, offset, length), ticket);
     this.freeTickets.pop();
