@@ -19,6 +19,11 @@ export function barrier(): void {
   else fence();
 }
 
+/** Does nothing for a microsecond or two, which is too short for a clock or a sleep. */
+export function dawdle(): void {
+  for (let count = 0; count < 400; count++) Atomics.load(cell, 0);
+}
+
 export function pause(milliseconds: number): void {
   Atomics.wait(cell, 0, 0, milliseconds);
 }

@@ -4,7 +4,7 @@ import { lacksLocalWrite } from '../core/rules/rebinding.js';
 import { abortSignal, accessFlags, flag } from '../verbs/arguments.js';
 import type { Device } from '../verbs/device.js';
 import type { Mr } from '../verbs/objects.js';
-import { readOperand } from '../verbs/requests/post-send.js';
+import { readOperand } from '../verbs/requests/send-fields.js';
 import type { Bytes, RemoteMemory } from '../verbs/work-requests.js';
 import { startOf, toBuffer, toMessage, toOptions, toPayload, toRange } from './arguments.js';
 import { loans } from './messages/loans.js';

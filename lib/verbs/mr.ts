@@ -1,6 +1,7 @@
 import { Access } from '../base/constants.js';
 import type { Visit } from '../core/memory/domain.js';
 import { badArgument, invalid, VerbsError } from '../base/errors.js';
+import { voidPermits } from '../core/memory/voiding.js';
 import { Right, type Grant } from '../core/memory/grant.js';
 import { withTag, type KeyTable } from '../core/memory/keys.js';
 import { lacksLocalWrite, release } from '../core/rules/rebinding.js';
@@ -185,6 +186,7 @@ export class Mr<
   async closeSoon(): Promise<void> {
     const visits = this.#unshare();
     this.grant.rights &= ~Right.REMOTE;
+    voidPermits();
     for (const visit of visits) await new Promise<void>((resolve) => visit.whenOver(resolve));
     this.close();
   }

@@ -10,6 +10,13 @@ namespace {
 
 enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap };
 
+// Added to a copy, whose `bytes` then counts its rows.
+constexpr uint32_t kRows = 8;
+// Added to that, if each row has its source first.
+constexpr uint32_t kSourceFirst = 16;
+
+bool hasRows(uint32_t operation) { return (operation & ~kSourceFirst) - kRows <= kStaging; }
+
 bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
 
 }  // namespace
@@ -74,10 +81,15 @@ void CopyQueue::run() {
                                                                CopyPolicy* policy) {
   const Command command = cell->command;
   const size_t spans = size_t{command.sources} + command.targets;
-  const size_t cells = 1 + spans + (isAtomic(command.operation) ? 1 : 0);
+  const size_t rowCells = hasRows(command.operation) ? size_t{2} * command.bytes : 0;
+  const size_t cells = 1 + spans + rowCells + (isAtomic(command.operation) ? 1 : 0);
   if (cells > static_cast<size_t>(end - cell)) {
     refuse();
     return end;
+  }
+  if (hasRows(command.operation)) {
+    if (!runRows(command, cell + 1, policy)) refuse();
+    return cell + cells;
   }
   if (pieces_.size() < spans) pieces_.resize(spans);
   const bool done =
@@ -121,6 +133,40 @@ void CopyQueue::run() {
   copy(targets, sources, command.bytes, command.operation == kOrdered,
        command.operation == kStaging ? nullptr : policy);
   return true;
+}
+
+// Stops at the first row that leaves a span.
+bool CopyQueue::runRows(const Command& command, const Cell* spans, CopyPolicy* policy) {
+  Piece from;
+  Piece to;
+  if (command.sources != 1 || command.targets != 1 ||
+      !slots_.resolve(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, from) ||
+      !slots_.resolve(spans[1].span.slot, spans[1].span.offset, spans[1].span.bytes, to)) {
+    return false;
+  }
+  const uint32_t operation = command.operation % kRows;
+  const bool sourceFirst = (command.operation & kSourceFirst) != 0;
+  const bool ordered = operation == kOrdered;
+  if (operation == kStaging) policy = nullptr;
+  size_t tinyBytes = 0;
+  size_t done = 0;
+  for (; done < command.bytes; ++done) {
+    const Row row = spans[2 + 2 * done].row;
+    const size_t source = sourceFirst ? row.target : row.source;
+    const size_t target = sourceFirst ? row.source : row.target;
+    if (source + row.bytes > from.bytes || target + row.bytes > to.bytes) [[unlikely]]
+      break;
+    if (row.bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
+      copyCached(to.data + target, from.data + source, row.bytes, ordered);
+      tinyBytes += row.bytes;
+    } else {
+      const Piece sourcePart = from.part(source, row.bytes);
+      const Piece targetPart = to.part(target, row.bytes);
+      copy({&targetPart, 1}, {&sourcePart, 1}, row.bytes, ordered, policy);
+    }
+  }
+  if (policy != nullptr) policy->countCached(tinyBytes);
+  return done == command.bytes;
 }
 
 bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {

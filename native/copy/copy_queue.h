@@ -39,11 +39,18 @@ class CopyQueue {
     uint64_t compareOrAdd;
     uint64_t swap;
   };
+  // Each takes two cells, of which only these words count. The offsets lie within the command's two spans.
+  struct Row {
+    uint32_t target;
+    uint32_t source;
+    uint32_t bytes;
+  };
   union Cell {
     Header header;
     Command command;
     Span span;
     Operands operands;
+    Row row;
   };
   static_assert(sizeof(Cell) == 16);
 
@@ -65,6 +72,7 @@ class CopyQueue {
   bool runCopy(const Command& command, const Cell* spans, CopyPolicy* policy);
   void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
             CopyPolicy* policy);
+  bool runRows(const Command& command, const Cell* spans, CopyPolicy* policy);
   bool runAtomic(const Command& command, const Cell* spans);
   bool runForeign(const Command& command, const Cell* spans);
   void refuse() { ++cells_->header.refused; }

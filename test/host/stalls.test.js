@@ -69,7 +69,7 @@ test('LB-6: a UD queue pair waits for its only destination, if that pauses brief
   qp.connect(qp.endpoint());
   await stop(paused);
   const send = { opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to };
-  qp.post_send(Array(600).fill(send));
+  qp.post_send(Array.from({ length: 600 }, () => send));
   await setTimeout(100);
   resume(paused);
   await side.completions(600);

@@ -33,7 +33,7 @@ export function revoking(options) {
     yield store('closed', 1);
   }
 
-  /** `HostLink.visit` and `Imports.refreshKeys` */
+  /** `HostLink.beginVisit` and `Imports.refreshKeys` */
   function* peer() {
     let [knownVersion, key] = [0, 0];
     for (const mark of [2, 4, 6]) {

@@ -56,7 +56,7 @@ describe.each([64, 2048])('a command of %i bytes', (bytes) => {
     expectRefused([], [to]);
     expectRefused([from], []);
     expectRefused([from], [[target.slot, 0, 2 ** 32 - 1]]);
-    expectRefused([from], [to], 8);
+    expectRefused([from], [to], 7);
     expectRefused([from], [to], -1);
   });
 

@@ -28,6 +28,9 @@ export const enum CopyFault {
 
 /** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
 const FLUSH_AT = 768;
+/** Added to the operation of a command with rows, and of one whose rows have their source first. */
+const ROWS = 8;
+const SOURCE_FIRST = 16;
 const NO_POLICY = -1;
 
 const enum Header {
@@ -42,7 +45,7 @@ const offsets = new Float64Array(native.copyQueue);
 const { doorbell } = native;
 
 /**
- * Describes copies to the native core, which runs a whole batch at one doorbell. Only `copy.ts` writes commands. No
+ * Describes copies to the native core, which runs a whole batch at one doorbell. Only `copy.ts` and `copy-rows.ts` write commands. No
  * user code may run between a key check and the `flush` that follows it.
  */
 class CopyQueue {
@@ -109,6 +112,14 @@ class CopyQueue {
     return this.isFallible ? this.runFallible() : CopyFault.NONE;
   }
 
+  /** Runs a copy for each row, within the command's one source and one target. */
+  runRows(op: CopyOp, rows: Int32Array, count: number, sourceFirst: boolean): void {
+    this.writeCommand(op + ROWS + (sourceFirst ? SOURCE_FIRST : 0), count);
+    words.set(rows, this.used << 2);
+    this.used += count << 1;
+    this.execute();
+  }
+
   flush(): void {
     if (this.used !== 1) this.execute();
   }
@@ -120,7 +131,7 @@ class CopyQueue {
     words[Header.POLICY] = this.policy = policy;
   }
 
-  private writeCommand(op: CopyOp, bytes: number): void {
+  private writeCommand(op: number, bytes: number): void {
     const at = this.used << 2;
     words[at + 3] = bytes | 0;
     words[at + 2] = this.cursor - this.used - 1 - this.sources;

@@ -12,7 +12,7 @@ const TINY_BYTES = 256;
  * False if the copy is left to the native core. Words go in ascending order and V8 keeps the order of stores to typed
  * arrays, so on x64 the last 8 bytes land last (CP-1).
  */
-function copyTiny(
+export function copyTiny(
   op: CopyOp,
   to: Memory,
   toOffset: number,
@@ -31,7 +31,7 @@ function copyTiny(
   if (((target | source) & 7) !== 0) return false;
   if (op === CopyOp.ORDERED && ((bytes & 7) !== 0 || !ORDERED_BY_HARDWARE)) return false;
   copyLongs(to.longs, target >> 3, from.longs, source >> 3, bytes >> 3);
-  for (let at = bytes & ~7; at < bytes; at++) to.octets[target + at] = from.octets[source + at];
+  if ((bytes & 7) !== 0) copyTail(to.octets, target, from.octets, source, bytes);
   if (op !== CopyOp.STAGING) copies.tinyBytes += bytes;
   return true;
 }
@@ -43,7 +43,21 @@ function copyLongs(
   source: number,
   count: number,
 ): void {
-  for (let index = 0; index < count; index++) to[(target + index) | 0] = from[(source + index) | 0];
+  const end = (source + count) | 0;
+  let at = target;
+  let next = source;
+  // Each round of a loop costs as much as two of these copies.
+  for (; ((next + 4) | 0) <= end; next = (next + 4) | 0, at = (at + 4) | 0) {
+    to[at] = from[next];
+    to[(at + 1) | 0] = from[(next + 1) | 0];
+    to[(at + 2) | 0] = from[(next + 2) | 0];
+    to[(at + 3) | 0] = from[(next + 3) | 0];
+  }
+  for (; next < end; next = (next + 1) | 0, at = (at + 1) | 0) to[at] = from[next];
+}
+
+function copyTail(to: Uint8Array, target: number, from: Uint8Array, source: number, bytes: number): void {
+  for (let at = bytes & ~7; at < bytes; at++) to[target + at] = from[source + at];
 }
 
 /** Adds `bytes` of a list, from `skip` on, to the open command. */
@@ -78,11 +92,12 @@ function appendChain(first: Memory, start: number, bytes: number): void {
   }
 }
 
-/** Whether the target may begin inside the source. Two memories can hold the same bytes, at the same place in a page. */
-function mayOverlap(to: Range, toSkip: number, from: Range, fromSkip: number, bytes: number): boolean {
-  const ahead =
-    (to.memory.pageOffset + to.offset + toSkip - (from.memory.pageOffset + from.offset + fromSkip)) & 4095;
-  return ahead !== 0 && ahead < bytes;
+/**
+ * Whether a target that lies `ahead` of its source, counted within a page, may begin inside it. Two memories can hold the
+ * same bytes, at the same place in a page.
+ */
+export function mayOverlap(ahead: number, bytes: number): boolean {
+  return (ahead & 4095) !== 0 && (ahead & 4095) < bytes;
 }
 
 /** From one list to another. */
@@ -98,7 +113,10 @@ export function copyBetween(
   const simple =
     toSkip + bytes <= to.length &&
     fromSkip + bytes <= from.length &&
-    !mayOverlap(to, toSkip, from, fromSkip, bytes);
+    !mayOverlap(
+      to.memory.pageOffset + to.offset + toSkip - (from.memory.pageOffset + from.offset + fromSkip),
+      bytes,
+    );
   if (simple && copyTiny(op, to.memory, to.offset + toSkip, from.memory, from.offset + fromSkip, bytes))
     return CopyFault.NONE;
   return queueBetween(op, to, toSkip, from, fromSkip, bytes);

@@ -1,5 +1,6 @@
 import { Access } from '../../base/constants.js';
 import { hex } from '../../base/errors.js';
+import { voidPermits } from './voiding.js';
 import { isGone, NO_MEMORY, type Memory } from './memory.js';
 import type { Range } from './range.js';
 
@@ -49,13 +50,18 @@ export class Grant {
     this.start = start;
     this.length = length;
     this.rights = rights;
+    voidPermits();
+  }
+
+  allows(pd: number, rights: number): boolean {
+    return this.pd === pd && (this.rights & rights) === rights;
   }
 
   /** Checks a range (MR-3), and that its buffer is still there (MR-6). If so, the range learns where it lies. */
   permits(range: Range, pd: number, rights: number): boolean {
     const offset = range.addr - this.start;
     const inside = offset >= 0 && offset + range.length <= this.length;
-    if (!inside || this.pd !== pd || (this.rights & rights) !== rights || !this.isAttached()) return false;
+    if (!inside || !this.allows(pd, rights) || !this.isAttached()) return false;
     range.place(this.memory, this.offset + offset);
     return true;
   }
@@ -85,6 +91,10 @@ export class Grant {
 export function isAtomicTarget(range: Range): boolean {
   let { memory, offset } = range;
   for (; memory.next !== undefined && offset >= memory.length; memory = memory.next) offset -= memory.length;
+  return isAlignedWord(memory, offset);
+}
+
+export function isAlignedWord(memory: Memory, offset: number): boolean {
   return ((memory.pageOffset + offset) & 7) === 0 && offset + 8 <= memory.length;
 }
 

@@ -1,3 +1,4 @@
+import { voidPermits } from './voiding.js';
 import type { Grant } from './grant.js';
 import type { Runtime } from '../runtime.js';
 
@@ -41,10 +42,12 @@ export class KeyTable {
 
   put(slot: number, grant: Grant | undefined): void {
     while (this.grants.length <= slot) this.grants.push(undefined);
+    if (this.grants[slot] !== undefined) voidPermits();
     this.grants[slot] = grant;
   }
 
   forgetLoaded(): void {
+    voidPermits();
     for (const slot of this.loaded.splice(0)) this.grants[slot] = undefined;
   }
 

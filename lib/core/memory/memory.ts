@@ -1,5 +1,6 @@
 import { isSharedArrayBuffer } from 'node:util/types';
 import { copies } from './copy-queue.js';
+import { voidPermits } from './voiding.js';
 import type { Pinned } from '../../base/native-types.js';
 import { native } from '../../base/native.js';
 
@@ -78,6 +79,7 @@ export class Memory {
 
   release(): void {
     copies.flush();
+    voidPermits();
     dropped.unregister(this);
     native.unpin(this.slot);
     // Ranges that were once checked still point here, and must keep nothing alive.

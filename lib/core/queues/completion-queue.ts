@@ -2,6 +2,7 @@ import type { WorkCompletion } from '../../base/completion.js';
 import { WcFlags, WcOpcode, WcStatus } from '../../base/constants.js';
 import { bufferOrThrow, VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
+import { Row, type Rows } from '../memory/rows.js';
 import { slotsFor } from './receive-ring.js';
 import { pollChannel, trace } from '../trace.js';
 
@@ -48,6 +49,8 @@ export class Explained {
   ) {}
 }
 
+/** `SendFlags.SIGNALED`, which the rows of receives have too. */
+const SIGNALED = 2;
 const NO_QUEUE = new Occupancy(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
@@ -133,6 +136,10 @@ export class CompletionQueue {
     return (this.tail - this.head) | 0;
   }
 
+  get free(): number {
+    return this.room < 0 ? 0 : this.room - this.count;
+  }
+
   get hasOverrun(): boolean {
     return this.room < 0;
   }
@@ -160,6 +167,40 @@ export class CompletionQueue {
     this.tail = (tail + 1) | 0;
     if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
     return true;
+  }
+
+  /** Completes the signaled rows, for which there is room, and takes their ids. */
+  pushRows(
+    { words: rows, ids: rowIds, count }: Rows,
+    summary: number,
+    qpNum: number,
+    owner: Occupancy,
+  ): void {
+    const { words, ids, owners, mask, count: held } = this;
+    let { tail } = this;
+    let { unsignaled } = owner;
+    for (let index = 0; index < count; index++) {
+      const row = index << Row.SHIFT;
+      unsignaled = (unsignaled + 1) | 0;
+      if ((rows[row | Row.FLAGS] & SIGNALED) !== 0) {
+        const slot = tail & mask;
+        const at = slot << CqeWord.SHIFT;
+        words[at | CqeWord.IMMEDIATE] = rows[row | Row.IMMEDIATE];
+        words[at | CqeWord.FREES] = unsignaled;
+        words[at | CqeWord.QP_NUM] = qpNum | 0;
+        words[at | CqeWord.BYTE_LEN] = rows[row | Row.BYTES];
+        words[at] = summary | 0;
+        ids[slot] = rowIds[index];
+        if (owners[slot] !== owner) owners[slot] = owner;
+        tail = (tail + 1) | 0;
+        unsignaled = 0;
+      }
+      rowIds[index] = undefined;
+    }
+    owner.unsignaled = unsignaled;
+    if (tail === this.tail) return;
+    this.tail = tail;
+    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
   }
 
   /** Adds what only some receives have to the completion just pushed. */

@@ -3,13 +3,16 @@ import { Explained, Summary, type CompletionQueue, type Occupancy } from './comp
 import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from '../../base/constants.js';
 import type { DeviceState } from '../device-state.js';
 import type { Domain } from '../memory/domain.js';
+import { voidPermits } from '../memory/voiding.js';
+import { Row, type Rows } from '../memory/rows.js';
 import type { Failure } from '../rules/failure.js';
 import type { Operation } from '../rules/operations.js';
 import type { Path } from '../path.js';
+import type { Lane } from './lane.js';
 import type { ReceiveQueue } from './receive-queue.js';
 import { Responder } from '../rules/responder.js';
 import { Flag, type SendQueue } from './send-queue.js';
-import { completeChannel, stateChannel, trace } from '../trace.js';
+import { completeChannel, postChannel, stateChannel, trace } from '../trace.js';
 
 /** Carries a queue pair's requests over one route. */
 export interface Engine {
@@ -73,6 +76,7 @@ export class QueuePair extends Responder {
   /** `Flag.SIGNALED` with sq_sig_all. */
   readonly forcedFlags: number;
   engine = NO_ENGINE;
+  lane: Lane | undefined = undefined;
   exposure: Exposure | undefined = undefined;
   /** Told when the peer's device on this host has gone. */
   onPeerLost: (() => void) | undefined = undefined;
@@ -147,6 +151,7 @@ export class QueuePair extends Responder {
       trace(stateChannel, { qp_num: this.qpn, from: this.state, to, reason });
     }
     this.state = to;
+    voidPermits();
   }
 
   /** Acts on newly posted send requests. */
@@ -157,12 +162,39 @@ export class QueuePair extends Responder {
 
   /** The oldest send request has succeeded. */
   completeSend(): void {
-    const { sq } = this;
-    const request = sq.shift();
-    if ((request.flags & Flag.SIGNALED) === 0) sq.slots.unsignaled++;
-    else this.reportSend(request.id, request.op.wcOpcode << Summary.OPCODE_SHIFT, request.local.bytes);
+    const request = this.sq.shift();
+    this.reportSuccess(request.op, request.flags, request.id, request.local.bytes);
     request.id = undefined;
     if (this.notifyDrained) this.announceIfDrained();
+  }
+
+  reportSuccess(op: Operation, flags: number, id: unknown, bytes: number): void {
+    if ((flags & Flag.SIGNALED) === 0) this.sq.slots.unsignaled++;
+    else this.reportSend(id, op.wcOpcode << Summary.OPCODE_SHIFT, bytes);
+  }
+
+  tracePost({ opcode }: Operation, id: unknown, length: number): void {
+    trace(postChannel, { qp_num: this.qpn, queue: 'send', wr_id: id, opcode, length });
+  }
+
+  /** Requests that were never queued hold their slots all the same (WR-7). */
+  admitRows(op: Operation, { words, ids, count }: Rows): void {
+    this.sq.slots.used += count;
+    if (!postChannel.hasSubscribers) return;
+    for (let index = 0; index < count; index++)
+      this.tracePost(op, ids[index], words[(index << Row.SHIFT) | Row.BYTES]);
+  }
+
+  /** Requests have succeeded as they were posted. The completion queue has room. */
+  reportRows(op: Operation, rows: Rows): void {
+    this.admitRows(op, rows);
+    this.pushRows(this.sendCq, op.wcOpcode << Summary.OPCODE_SHIFT, rows, this.sq.slots);
+  }
+
+  /** The same for the oldest receives. */
+  reportReceiveRows(summary: number, rows: Rows): void {
+    this.ownRq.claimRows(rows);
+    this.pushRows(this.recvCq, summary, rows, this.ownRq.slots);
   }
 
   /** The oldest send request has failed, and with it the send queue (U-1) or the queue pair. */
@@ -269,6 +301,7 @@ export class QueuePair extends Responder {
   /** PM-3 */
   migrate(): void {
     if (this.alternate === undefined) return;
+    voidPermits();
     ({ path: this.path, pkeyIndex: this.pkeyIndex } = this.alternate);
     this.timeout = this.alternate.timeout ?? this.timeout;
     this.pkey = this.context.pkeys[this.pkeyIndex];
@@ -280,6 +313,8 @@ export class QueuePair extends Responder {
     this.engine.halt();
     this.engine.close();
     this.engine = engine;
+    this.lane = undefined;
+    voidPermits();
   }
 
   /** QP-5 */
@@ -356,6 +391,17 @@ export class QueuePair extends Responder {
   ): boolean {
     if (completeChannel.hasSubscribers) this.traceCompletion(id, summary, bytes, slots);
     return cq.push(id, summary, bytes, this.qpn, slots, frees) || this.lostCompletion();
+  }
+
+  private pushRows(cq: CompletionQueue, summary: number, rows: Rows, slots: Occupancy): void {
+    if (completeChannel.hasSubscribers) this.traceRows(summary, rows, slots);
+    cq.pushRows(rows, summary, this.qpn, slots);
+  }
+
+  private traceRows(summary: number, { words, ids, count }: Rows, slots: Occupancy): void {
+    for (let index = 0, at = 0; index < count; index++, at += Row.WORDS)
+      if (words[at | Row.FLAGS] & Flag.SIGNALED)
+        this.traceCompletion(ids[index], summary, words[at | Row.BYTES], slots);
   }
 
   private traceCompletion(id: unknown, summary: number, bytes: number, slots: Occupancy): void {

@@ -1,5 +1,6 @@
 import { Occupancy } from './completion-queue.js';
 import { RangeList } from '../memory/range.js';
+import type { Rows } from '../memory/rows.js';
 import { ReceiveRing, type ReceiveSource } from './receive-ring.js';
 
 /** A requester of this thread that waits for the responder to become ready. */
@@ -80,6 +81,18 @@ export class ReceiveQueue implements ReceiveSource {
     this.claimed = (this.claimed + 1) | 0;
     if (this.limit !== 0) this.checkLimit();
     return id;
+  }
+
+  /** The same for each row. An SRQ, which may have a limit, gets none. */
+  claimRows({ ids: into, count }: Rows): void {
+    const { ids, claimed } = this;
+    const mask = this.ring.slots - 1;
+    for (let index = 0; index < count; index++) {
+      const slot = (claimed + index) & mask;
+      into[index] = ids[slot];
+      ids[slot] = undefined;
+    }
+    this.claimed = (claimed + count) | 0;
   }
 
   /** Carries the receives over to another ring: a larger one, or one in shared memory. */

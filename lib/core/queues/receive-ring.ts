@@ -1,4 +1,6 @@
 import { bufferOrThrow } from '../../base/errors.js';
+import type { Permit } from '../memory/permit.js';
+import { Row, type Rows } from '../memory/rows.js';
 import { RangeList, type Range } from '../memory/range.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 
@@ -93,27 +95,66 @@ export class ReceiveRing implements ReceiveSource {
     into.bytes = bytes;
   }
 
-  /** Reads the oldest receive, as a direct peer does: by the ring's own counts. */
-  peek(): boolean {
-    const taken = this.words[RingWord.TAKEN];
-    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
-    if ((this.knownPosted - taken - 1) >>> 0 >= this.slots) {
-      this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
-      if (((this.knownPosted - taken) | 0) <= 0) return false;
-      this.onPosted?.();
+  /**
+   * Finds each row's place in the receives from `first` on, and drops the rows from the first receive that is too short or
+   * not one entry under the permit. Returns the length of the longest row.
+   */
+  locateRows(first: number, permit: Permit, rows: Rows): number {
+    const { words, addresses } = this;
+    const mask = this.slots - 1;
+    const most =
+      rows.count > 0 && permit.takes(words[RingWord.ENTRIES + ((first & mask) << 2) + 3]) ? rows.count : 0;
+    const { key, start, length: reach, offset: base } = permit;
+    const { words: cells } = rows;
+    let longest = 0;
+    let count = 0;
+    for (; count < most; count++) {
+      const at = RingWord.ENTRIES + (((first + count) & mask) << 2);
+      const row = count << Row.SHIFT;
+      const bytes = cells[row | Row.BYTES];
+      const length = words[at + 2];
+      const address = addresses[at >> 1];
+      const offset = (address - start) | 0;
+      if (words[at + 3] !== key || bytes > length || start + offset !== address) break;
+      if (offset < 0 || offset > ((reach - length) | 0)) break;
+      cells[row | Row.TARGET] = (offset + base) | 0;
+      if (bytes > longest) longest = bytes;
     }
-    this.read(taken, this.oldest);
+    rows.count = count;
+    return longest;
+  }
+
+  get taken(): number {
+    return this.words[RingWord.TAKEN];
+  }
+
+  /** How many of `wanted` receives there are, as a direct peer sees it: by the ring's own counts. */
+  available(wanted: number): number {
+    const known = (this.knownPosted - this.taken) | 0;
+    // Packets take receives without coming here, and after 2^31 of those an old count seems to be ahead.
+    return known >= wanted && known <= this.slots ? wanted : Math.min(wanted, this.readPosted());
+  }
+
+  peek(): boolean {
+    if (this.available(1) === 0) return false;
+    this.read(this.taken, this.oldest);
     return true;
   }
 
-  /** Takes the oldest receive. */
-  take(): void {
-    this.words[RingWord.TAKEN]++;
+  /** Takes the oldest receives. */
+  take(count = 1): void {
+    this.words[RingWord.TAKEN] += count;
   }
 
   /** Empties the ring, to go on at `index`. */
   restart(index: number): void {
     this.words[RingWord.TAKEN] = this.words[RingWord.POSTED] = this.knownPosted = index;
+  }
+
+  private readPosted(): number {
+    this.knownPosted = loadAcquire(this.words, RingWord.POSTED);
+    this.onPosted?.();
+    return Math.max(0, (this.knownPosted - this.taken) | 0);
   }
 
   private writeEntry(at: number, address: number, length: number, key: number): void {

@@ -20,12 +20,14 @@ export class Operation {
   /** The `Access` bit that the responder must grant. */
   readonly right: number;
   readonly usesReceive: boolean;
+  readonly invalidates: boolean;
   /** Its `sg_list` is written, not read. */
   readonly fetches: boolean;
   /** It works on one aligned 64-bit word. */
   readonly isWordSized: boolean;
   /** For an atomic. */
   readonly atomic: CopyOp;
+  readonly swaps: boolean;
   /** The receiver's completion. */
   readonly receiveOpcode: WcOpcode;
   /** What `reason` calls it. */
@@ -46,9 +48,11 @@ export class Operation {
     ];
     this.noun = ['send', 'write', 'read', 'atomic', 'atomic write', 'local request'][opClass];
     this.usesReceive = opClass === OpClass.SEND || wcFlags !== 0;
+    this.invalidates = opcode === WrOpcode.SEND_WITH_INV;
     this.fetches = opClass === OpClass.READ || opClass === OpClass.ATOMIC;
     this.isWordSized = opClass === OpClass.ATOMIC || opClass === OpClass.ATOMIC_WRITE;
-    this.atomic = opcode === WrOpcode.ATOMIC_CMP_AND_SWP ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
+    this.swaps = opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
+    this.atomic = this.swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
     this.receiveOpcode = opClass === OpClass.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
   }
 }

@@ -1,29 +1,34 @@
-import { QpType, WcFlags } from '../../base/constants.js';
+import { QpType } from '../../base/constants.js';
 import type { DropCause } from '../../core/counters.js';
 import { copies, CopyOp } from '../../core/memory/copy-queue.js';
-import { scatter } from '../../core/memory/copy.js';
+import { Permit } from '../../core/memory/permit.js';
+import { copyRows } from '../../core/memory/copy-rows.js';
+import { Row, type Rows } from '../../core/memory/rows.js';
+import { gather, scatter } from '../../core/memory/copy.js';
 import { Right, type Grant } from '../../core/memory/grant.js';
 import type { KeyTable } from '../../core/memory/keys.js';
 import type { Range } from '../../core/memory/range.js';
 import type { Memory } from '../../core/memory/memory.js';
 import type { Path } from '../../core/path.js';
-import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
+import { type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
-import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
+import { type SendRequest } from '../../core/queues/send-queue.js';
 import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
 import { OpClass } from '../../core/rules/operations.js';
 import { checkRequest } from '../../core/rules/requester.js';
 import { checkReceive, dropCause, explainDrop } from '../../core/rules/responder.js';
 import { rnrDelayUs } from '../../core/rules/retries.js';
-import type { HostLink, Visitor } from '../../links/shm/host-link.js';
+import type { Imports } from '../../links/shm/imports.js';
+import type { HostLink } from '../../links/shm/host-link.js';
 import { SocketMessage } from '../../links/shm/layout.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
 import type { LinkUser } from '../../links/shm/ring-link.js';
 import { RingRecord } from '../../links/shm/ring.js';
 import { reactor } from '../../runtime/reactor.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
-import { checkTransfer, countLoopback, moveBytes, targetOf } from '../loopback/transfer.js';
+import { checkTransfer, countLoopback, moveBytes, summaryOf, targetOf } from '../loopback/transfer.js';
 import { PacketEngine } from '../packet/packet-engine.js';
+import { DirectLane, SMALL_BYTES } from './direct-lane.js';
 import { HostExposure } from './exposure.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
@@ -31,16 +36,15 @@ const VISIT_BYTES = 1 << 24;
 const VISIT_REQUESTS = 64;
 
 const NO_PKEY = -1;
-const WITH_INV: number = WcFlags.WITH_INV;
-/** Up to this size, a second copy costs less than the cache misses of a direct one. */
-const SMALL_BYTES = 256;
 const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 
 /**
  * Whether a checked request may leave its payload for the owner to copy. Memory that a read or a write can reach is
  * filled directly, since those must find the bytes there even while the owner is stopped.
  */
-function mayGoInline({ op, local: { bytes } }: SendRequest, target: Range, keys: KeyTable): boolean {
+function mayGoInline({ op, local: { bytes, first } }: SendRequest, target: Range, keys: KeyTable): boolean {
+  // A record cannot be taken back, so its copy must not fail.
+  if (first.memory.fallible) return false;
   if (op.opClass !== OpClass.SEND || bytes === 0 || bytes > MOST_INLINE_BYTES || bytes > target.length)
     return false;
   return ((keys.find(target.key)?.rights ?? 0) & Right.REMOTE) === 0;
@@ -51,11 +55,13 @@ function mayGoInline({ op, local: { bytes } }: SendRequest, target: Range, keys:
  * here, with the loopback engine's checks. Any other goes as packets, so only the owner ever acts on a fault.
  * The two ways never overlap: a request goes direct only when all packets before it are done with.
  */
-export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
+export class DirectEngine extends PacketEngine implements LinkUser {
   private readonly reliable: boolean;
   private readonly exposed: HostExposure;
   private readonly rnrTimer = reactor.timer(() => this.run());
   private peer: PeerQueuePair | undefined = undefined;
+  private lane: DirectLane | undefined = undefined;
+  private readonly receivePermit: Permit;
   /** Where our last packet ends in the ring. */
   private lastPacketEnd: number;
   /** The direct way has turned the oldest request down. */
@@ -80,6 +86,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     super(qp, link);
     this.reliable = qp.type === QpType.RC;
     this.lastPacketEnd = link.position;
+    this.receivePermit = new Permit(qp.keys, qp.receivePd, Right.SCATTER);
     qp.exposure = this.exposed = new HostExposure(qp, link, sharedRing);
     link.addUser(qp.qpn, this);
   }
@@ -154,18 +161,22 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     if (qp.onPeerLost !== undefined) reactor.defer(qp.onPeerLost);
   }
 
-  onReceived(
-    summary: number,
-    bytes: number,
-    immediate: number,
-    payload: Memory | undefined,
-    offset: number,
-  ): void {
-    const { qp } = this;
+  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void {
+    const { qp, receivePermit: permit } = this;
     const { ownRq } = qp;
-    if (qp.exposure === undefined || ownRq.held === 0 || this.hasRefused) qp.context.counters.drop_no_qp++;
-    else if (payload === undefined || this.copyOut(payload, offset, bytes))
-      qp.reportReceive(ownRq.claim(), summary, bytes, immediate, 0, 0);
+    const held = qp.exposure === undefined || this.hasRefused ? 0 : ownRq.held;
+    rows.count = Math.min(rows.count, held, qp.recvCq.free);
+    if (payload !== undefined) ownRq.ring.locateRows(ownRq.claimed, permit, rows);
+    if (rows.count !== 0 && (payload === undefined || permit.isValid)) {
+      if (payload !== undefined) copyRows(CopyOp.PLAIN, rows, permit.memory, payload, false);
+      qp.reportReceiveRows(summary, rows);
+      return;
+    }
+    rows.count = 1;
+    const { words } = rows;
+    if (held === 0) qp.context.counters.drop_no_qp++;
+    else if (payload === undefined || this.copyOut(payload, words[Row.LOCAL], words[Row.BYTES]))
+      qp.reportReceive(ownRq.claim(), summary, words[Row.BYTES], words[Row.IMMEDIATE], 0, 0);
   }
 
   retryStalled(): boolean {
@@ -182,11 +193,30 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     return grant?.pd === responder?.pd ? grant : undefined;
   }
 
+  private visit(imports: Imports, peer: PeerQueuePair): Failure | undefined {
+    const { qp, link } = this;
+    let failure: Failure | undefined;
+    let hasNews: boolean;
+    if (this.lane?.responder !== peer.responder)
+      qp.lane = this.lane = new DirectLane(qp, link, imports, peer);
+    try {
+      failure = link.beginVisit(imports, peer) ? this.work(peer, this.lane) : NEEDS_OWNER;
+      copies.flush();
+      hasNews = link.publish();
+    } finally {
+      link.endVisit(imports);
+    }
+    if (hasNews) link.wakePeer();
+    return failure;
+  }
+
   /** Runs requests until one cannot go direct, or the visit has gone on for long enough. */
-  work(peer: PeerQueuePair): Failure | undefined {
+  private work(peer: PeerQueuePair, lane: DirectLane): Failure | undefined {
     const { qp } = this;
     const { sq } = qp;
     if (!this.isOpen(peer)) return NEEDS_OWNER;
+    if (lane.revision !== this.checkedRevision) lane.forget();
+    lane.revision = this.checkedRevision;
     let failure: Failure | undefined;
     let count = 0;
     for (let budget = VISIT_BYTES; count < VISIT_REQUESTS;) {
@@ -200,7 +230,8 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
       if (failure !== undefined || this.moved !== 0) break;
       count++;
       budget -= take;
-      countLoopback(qp, request);
+      lane.learn(request.op);
+      countLoopback(qp, request.local.bytes);
       qp.completeSend();
       if (!qp.mayProceed) break;
     }
@@ -219,16 +250,20 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     const { op } = request;
     const { bytes } = request.local;
     const { responder, receives } = peer;
-    if (op.opClass === OpClass.LOCAL || op.wcFlags === WITH_INV) return NEEDS_OWNER;
+    if (op.opClass === OpClass.LOCAL || op.invalidates) return NEEDS_OWNER;
     if (op.usesReceive && !link.fits(RingRecord.HEADER_BYTES)) return NO_ROOM;
     let failure = checkRequest(qp, request) ?? checkTransfer(qp, request, responder, receives);
     if (failure !== undefined) return failure;
     const target = targetOf(request, receives);
-    const summary = receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0);
+    const summary = summaryOf(request);
     const isInline =
       (bytes <= SMALL_BYTES || link.wouldOvertake(target, bytes)) &&
       mayGoInline(request, target, responder.keys);
-    if (!isInline || !link.addInline(qp.peerQpn, summary, request, target)) {
+    const payloadAt = isInline
+      ? link.addInline(qp.peerQpn, summary, bytes, request.immediate, target.memory, target.offset)
+      : -1;
+    if (payloadAt >= 0) gather(link.memory, payloadAt, request.local.first, 0, bytes);
+    else {
       if (link.wouldOvertake(target, bytes)) return NEEDS_OWNER;
       failure = moveBytes(qp, request, responder, target, moved, take);
       this.moved = moved + take < bytes ? moved + take : 0;
@@ -259,7 +294,8 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     const peer = this.findPeer();
     let failure: Failure | undefined;
     copies.usePolicy(qp.context.copyPolicy);
-    do failure = peer === undefined ? NEEDS_OWNER : link.visit(peer, this);
+    const { imports } = link;
+    do failure = peer === undefined || imports === undefined ? NEEDS_OWNER : this.visit(imports, peer);
     while (failure === undefined && qp.mayProceed);
     qp.noteSent();
     return failure === undefined || this.handleFailure(failure, peer);
@@ -281,6 +317,8 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
     const { qp, link } = this;
     const { done } = qp.sq;
     const { position } = link;
+    // A request that the lane ran would overtake these packets, or miss what the peer makes of them.
+    this.lane?.forget();
     super.run();
     if (link.position !== position) this.lastPacketEnd = link.position;
     return qp.sq.done !== done && qp.mayProceed;
@@ -312,7 +350,7 @@ export class DirectEngine extends PacketEngine implements LinkUser, Visitor {
   /** Only a guess, since the packets in flight have yet to take their receives. */
   private looksDirect({ op, remote }: SendRequest): boolean {
     const peer = this.findPeer();
-    if (peer === undefined || !peer.open || op.wcFlags === WITH_INV) return false;
+    if (peer === undefined || !peer.open || op.invalidates) return false;
     const { receives } = peer;
     const { keys } = peer.responder;
     if (op.usesReceive && receives === undefined) return false;

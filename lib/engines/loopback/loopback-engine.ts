@@ -1,20 +1,21 @@
-import { QpState, QpType, WcStatus, WrOpcode } from '../../base/constants.js';
+import { QpState, QpType, WcStatus } from '../../base/constants.js';
 import type { Context } from '../../core/context.js';
 import { copies } from '../../core/memory/copy-queue.js';
 import type { DropCause } from '../../core/counters.js';
 import { Failure, NO_RECEIVE } from '../../core/rules/failure.js';
-import { OpClass, operation } from '../../core/rules/operations.js';
+import { OpClass } from '../../core/rules/operations.js';
 import type { Path } from '../../core/path.js';
-import { receiveSummary, type Engine, type QueuePair } from '../../core/queues/queue-pair.js';
+import { type Engine, type QueuePair } from '../../core/queues/queue-pair.js';
 import { invalidateForPeer } from '../../core/rules/rebinding.js';
 import type { ReceiveQueue, Waiter } from '../../core/queues/receive-queue.js';
 import { checkGather, checkRequest, runLocally } from '../../core/rules/requester.js';
 import { dropCause, explainDrop } from '../../core/rules/responder.js';
 import { ackTimeoutUs, Retries, rnrDelayUs } from '../../core/rules/retries.js';
-import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
+import type { SendRequest } from '../../core/queues/send-queue.js';
 import type { Timer } from '../../core/timers.js';
 import { findNeighbour, watchersOf, type Watcher } from './neighbours.js';
-import { checkTransfer, countLoopback, moveBytes, targetOf } from './transfer.js';
+import { LoopbackLane } from './loopback-lane.js';
+import { checkTransfer, countLoopback, moveBytes, summaryOf, targetOf } from './transfer.js';
 
 const enum Wait {
   NONE,
@@ -28,7 +29,6 @@ export interface Absence {
   dead: boolean;
 }
 
-const SEND_WITH_INV = operation(WrOpcode.SEND_WITH_INV);
 const SILENCE = new Failure(WcStatus.RETRY_EXC_ERR, 'the peer would drop the request');
 
 /** RC and UC within one thread: the requester checks the responder's keys, copies once and completes both sides. */
@@ -38,6 +38,7 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
   private readonly reliable: boolean;
   private readonly peerDevice: Context | undefined;
   private peer: QueuePair | undefined = undefined;
+  private lane: LoopbackLane | undefined = undefined;
   private wait = Wait.NONE;
   private waitsOn: ReceiveQueue | undefined = undefined;
   private silence = '';
@@ -119,20 +120,14 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     const failure =
       checkTransfer(qp, request, peer, peer.rq) ??
       moveBytes(qp, request, peer, targetOf(request, peer.rq), 0, bytes) ??
-      (op === SEND_WITH_INV ? invalidateForPeer(peer, request.immediate) : undefined);
+      (op.invalidates ? invalidateForPeer(peer, request.immediate) : undefined);
     if (failure !== undefined) return failure;
     peer.noteRequest();
-    countLoopback(qp, request);
+    if (this.lane?.responder !== peer) qp.lane = this.lane = new LoopbackLane(qp, peer);
+    this.lane.learn(op);
+    countLoopback(qp, request.local.bytes);
     peer.ownRq.ring.expectedPsn = qp.sendPsn;
-    if (op.usesReceive) {
-      peer.completeReceive(
-        receiveSummary(op, (request.flags & Flag.SOLICITED) !== 0),
-        bytes,
-        request.immediate,
-        0,
-        0,
-      );
-    }
+    if (op.usesReceive) peer.completeReceive(summaryOf(request), bytes, request.immediate, 0, 0);
     return undefined;
   }
 
@@ -171,7 +166,8 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     }
     if (!this.reliable) {
       // The sender never hears of it (U-2 to U-5).
-      countLoopback(qp, request);
+      this.lane?.forget();
+      countLoopback(qp, request.local.bytes);
       this.succeed();
       if (failure === SILENCE) this.countDrop();
       else if (failure !== NO_RECEIVE) peer?.refuse(failure);

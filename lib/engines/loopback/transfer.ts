@@ -3,10 +3,11 @@
 import { WcStatus } from '../../base/constants.js';
 import { CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
 import { copyBetween, runAtomic } from '../../core/memory/copy.js';
+import { Row, type Rows } from '../../core/memory/rows.js';
 import type { Range } from '../../core/memory/range.js';
-import type { QueuePair } from '../../core/queues/queue-pair.js';
+import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveSource } from '../../core/queues/receive-ring.js';
-import type { SendRequest } from '../../core/queues/send-queue.js';
+import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
 import { Failure, FAULTS, NEEDS_OWNER, NO_RECEIVE, refusal } from '../../core/rules/failure.js';
 import { OpClass } from '../../core/rules/operations.js';
 import { checkGather, checkScatter, localFault, packetsFor } from '../../core/rules/requester.js';
@@ -39,6 +40,10 @@ export function checkTransfer(
   return receives.peek() ? checkReceive(peer, receives.oldest, request.local.bytes) : NO_RECEIVE;
 }
 
+export function summaryOf({ op, flags }: SendRequest): number {
+  return receiveSummary(op, (flags & Flag.SOLICITED) !== 0);
+}
+
 /** The range at the responder that a checked request touches. */
 export function targetOf(request: SendRequest, receives: ReceiveSource | undefined): Range {
   return request.op.opClass === OpClass.SEND && receives !== undefined
@@ -64,9 +69,19 @@ export function moveBytes(
 }
 
 /** A request has been carried out. It uses the PSNs that its packets would have (QP-6). */
-export function countLoopback(qp: QueuePair, request: SendRequest): void {
+export function countLoopback(qp: QueuePair, bytes: number): void {
   qp.context.counters.loopback_messages++;
-  qp.sendPsn = (qp.sendPsn + packetsFor(request.local.bytes, qp.mtuBytes)) | 0;
+  qp.sendPsn = (qp.sendPsn + packetsFor(bytes, qp.mtuBytes)) | 0;
+}
+
+/** The same for rows. Returns the next PSN. */
+export function countRows(qp: QueuePair, { words, count }: Rows): number {
+  const { mtuBytes } = qp;
+  let psn = qp.sendPsn;
+  for (let index = 0; index < count; index++)
+    psn = (psn + packetsFor(words[(index << Row.SHIFT) | Row.BYTES], mtuBytes)) | 0;
+  qp.context.counters.loopback_messages += count;
+  return (qp.sendPsn = psn);
 }
 
 function checkWrite(

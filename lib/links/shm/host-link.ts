@@ -16,15 +16,8 @@ import { RingLink, type LinkUser } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
 import { PeerVisit } from './visit.js';
 import type { PeerQueuePair } from './peer-queue-pair.js';
-import { copies } from '../../core/memory/copy-queue.js';
-import { NEEDS_OWNER, type Failure } from '../../core/rules/failure.js';
 import type { Demand } from '../../core/runtime.js';
 import type { Member, PeerLink } from '../../runtime/peer-set.js';
-
-/** Works on a peer's memory. */
-export interface Visitor {
-  work(peer: PeerQueuePair): Failure | undefined;
-}
 
 export interface LinkOwner {
   /** Reads the greetings that have arrived. */
@@ -101,8 +94,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
   }
 
   progress(demand: Demand | undefined): boolean {
-    const hasNews = this.imports !== undefined && this.imports.ring.peek() !== 0;
-    if (hasNews && this.imports !== undefined) this.drain(this.imports, demand);
+    const hasNews = this.imports !== undefined && this.look(this.imports, demand);
     if (this.imports === undefined || this.waiting.size > 0 || this.stalled.length > 0) this.serveOthers();
     return hasNews;
   }
@@ -158,27 +150,20 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     this.rnrNaksSeen = noted;
   }
 
-  /** While the visitor works, what the peer shows stays valid: it waits for us before it revokes anything. */
-  visit(peer: PeerQueuePair, visitor: Visitor): Failure | undefined {
-    const { imports } = this;
-    if (imports === undefined) return NEEDS_OWNER;
+  /**
+   * Until `endVisit`, what the peer shows stays valid: it waits for us before it revokes anything. False if it shows
+   * nothing any more. Data has to land first, then the records that tell of it, and only then may the visit end.
+   */
+  beginVisit(imports: Imports, peer: PeerQueuePair): boolean {
     const { words } = imports;
-    const mark = (this.visitMark = (this.visitMark + 2) & 0x3fffffff);
-    let failure: Failure | undefined;
-    let hasNews: boolean;
     words[LinkWord.VISITED_QPN] = peer.responder.qpn;
-    try {
-      storeRelease(words, LinkWord.VISIT, mark + 1);
-      if (this.fences) fence();
-      failure = imports.refreshKeys() ? visitor.work(peer) : NEEDS_OWNER;
-      // The data lands first, then the records that tell of it, and only then may the peer revoke.
-      copies.flush();
-      hasNews = this.writer.publish();
-    } finally {
-      storeRelease(words, LinkWord.VISIT, mark);
-    }
-    if (hasNews) this.wakePeer();
-    return failure;
+    storeRelease(words, LinkWord.VISIT, (this.visitMark = (this.visitMark + 2) & 0x3fffffff) + 1);
+    if (this.fences) fence();
+    return imports.refreshKeys();
+  }
+
+  endVisit(imports: Imports): void {
+    storeRelease(imports.words, LinkWord.VISIT, this.visitMark);
   }
 
   currentVisit(): Visit | undefined {

@@ -70,14 +70,14 @@ export class Imports {
   }
 
   /** Drops our copies of keys if the peer has withdrawn any. False if it has withdrawn all, for good. */
-  readonly refreshKeys = (): boolean => {
+  refreshKeys(): boolean {
     const version = loadAcquire(this.words, LinkWord.KEYS_VERSION);
     if (version !== this.keysVersion) {
       this.keysVersion = version;
       this.keys.forgetLoaded();
     }
     return version !== 0;
-  };
+  }
 
   /** Without a bell, the peer is woken by its socket for all news. */
   addBell(bit: number, fd: number): void {
@@ -110,7 +110,7 @@ export class Imports {
     if (buffer === undefined) return;
     const ring = new ReceiveRing(depth, maxSge, buffer);
     // An owner does not wait for us to revoke a key that no receive names, and may name it afterwards.
-    ring.onPosted = this.refreshKeys;
+    ring.onPosted = () => this.refreshKeys();
     const responder = new Responder(qpn, qpType, this.keys, pd, pd);
     this.queuePairs.set(qpn, new PeerQueuePair(responder, ring, hasSrq ? undefined : ring));
   }

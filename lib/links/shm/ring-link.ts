@@ -8,26 +8,37 @@ import { native } from '../../base/native.js';
 import type { Path } from '../../core/path.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
-import { fence } from '../../base/barrier.js';
+import { dawdle, fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, LinkWord } from './layout.js';
 import { RingRecord, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
 import { UnreadMessages } from './unread-messages.js';
-import { gather } from '../../core/memory/copy.js';
 import type { Range } from '../../core/memory/range.js';
-import type { SendRequest } from '../../core/queues/send-queue.js';
+import { Row, Rows } from '../../core/memory/rows.js';
+import { Flag } from '../../core/queues/send-queue.js';
 import type { Demand } from '../../core/runtime.js';
 import { ringBell } from '../../runtime/bell.js';
 
 /** Writer and reader hand over this much at a time, so that both copy at once. */
 const STRIDE_BYTES = 32_768;
 const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
+const ROOM_FOR_INLINE = Segment.RING_BYTES >> 2;
+/** So many looks that find news, with nothing sent between them, make a stream. */
+const STREAM_LOOKS = 4;
+const HEELS_BYTES = 4096;
 const PACKET_AT = 8;
 const GROUP_PACKET_AT = PACKET_AT + 16;
 /** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
 const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
+
+const INLINE: number = RingRecord.INLINE;
+const SIGNALED: number = Flag.SIGNALED;
+/** A word of a row that the others leave free. */
+const RECORD_END = Row.WORDS - 1;
+/** The records in hand. No user code runs while they are. */
+const arrived = new Rows();
 
 function isMet(demand: Demand | undefined, enough: number): boolean {
   return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
@@ -35,14 +46,11 @@ function isMet(demand: Demand | undefined, enough: number): boolean {
 
 /** A queue pair that is connected over a link. */
 export interface LinkUser {
-  /** The peer has taken a receive, and has either filled it or put its message at `offset` of `payload`. */
-  onReceived(
-    summary: number,
-    bytes: number,
-    immediate: number,
-    payload: Memory | undefined,
-    offset: number,
-  ): void;
+  /**
+   * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. At least the
+   * first row is dealt with, and `rows.count` then says how many.
+   */
+  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void;
   /** The peer's queue pair has become ready. */
   onPeerReady(): void;
   onLinkLost(reason: string): void;
@@ -72,6 +80,9 @@ export abstract class RingLink extends BatchingLink {
   /** By their own queue pair number. */
   protected readonly users = new Map<number, LinkUser>();
   private lastQpn = 0;
+  private isOnHeels = false;
+  private unanswered = 0;
+  private answeredAt = 0;
   private lastUser: LinkUser | undefined = undefined;
   private unread: UnreadMessages | undefined = undefined;
   private readonly group = new Gid();
@@ -179,33 +190,86 @@ export abstract class RingLink extends BatchingLink {
   }
 
   /**
-   * Puts a checked SEND into its record, so that one cache line brings both the news and the bytes. False if the peer
-   * is so far behind that its receive had better be filled directly.
+   * Adds a record for a checked SEND, so that one cache line brings both the news and the bytes. Returns where those
+   * go, or -1 if the peer is so far behind that its receive had better be filled directly.
    */
-  addInline(qpn: number, summary: number, { local, immediate }: SendRequest, target: Range): boolean {
-    const { bytes, first } = local;
+  addInline(
+    qpn: number,
+    summary: number,
+    bytes: number,
+    immediate: number,
+    target: Memory,
+    offset: number,
+  ): number {
+    const { writer } = this;
     const unread = (this.unread ??= new UnreadMessages(this));
-    // A record cannot be taken back, so its copy must not fail.
-    if (first.memory.fallible || !this.fits(RING_BYTES >> 2) || !unread.hasRoom()) return false;
+    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom()) return -1;
     const size = recordBytes(RingRecord.HEADER_BYTES + bytes);
-    gather(
-      this.memory,
-      this.writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate),
-      first,
-      0,
-      bytes,
-    );
-    unread.add(target, bytes, this.writer.position);
-    return true;
+    const payloadAt = writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate);
+    unread.add(target, offset, bytes);
+    unread.endAt(writer.position);
+    return payloadAt;
   }
 
   /** Whether an inline message has yet to land in the first `bytes` of a checked list. */
-  wouldOvertake(target: Range, bytes: number): boolean {
-    return this.unread !== undefined && this.unread.overlap(target, bytes);
+  wouldOvertake(first: Range, bytes: number): boolean {
+    for (let range = first, left = bytes; left > 0; range = range.extend()) {
+      const length = Math.min(left, range.length);
+      if (this.wouldOvertakeAt(range.memory, range.offset, length)) return true;
+      if ((left -= length) === 0) break;
+    }
+    return false;
+  }
+
+  /** Notes where rows will land that go inline. False if the peer is so far behind that they had better not. */
+  expectInline(target: Memory, { words, count }: Rows): boolean {
+    const unread = (this.unread ??= new UnreadMessages(this));
+    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom()) return false;
+    let low = words[Row.TARGET];
+    let high = low;
+    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS) {
+      low = Math.min(low, words[at | Row.TARGET]);
+      high = Math.max(high, (words[at | Row.TARGET] + words[at | Row.BYTES]) | 0);
+    }
+    unread.add(target, low, high - low);
+    return true;
+  }
+
+  /** Adds a record for each row, and makes the place of its payload the row's target. */
+  addRows(qpn: number, firstWord: number, { words, count }: Rows): void {
+    const { writer } = this;
+    const isInline = (firstWord & RingRecord.KIND) === INLINE;
+    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS) {
+      const bytes = words[at | Row.BYTES];
+      const first =
+        (words[at | Row.FLAGS] & Flag.SOLICITED) === 0 ? firstWord : firstWord | Summary.SOLICITED;
+      const size = recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0));
+      words[at | Row.TARGET] = writer.addCompletion(first, size, qpn, bytes, words[at | Row.IMMEDIATE]);
+    }
+    if (isInline) this.unread?.endAt(writer.position);
+  }
+
+  wouldOvertakeRows(memory: Memory, rows: Rows): boolean {
+    return this.unread !== undefined && this.overlapsUnread(memory, rows);
+  }
+
+  private overlapsUnread(memory: Memory, { words, count }: Rows): boolean {
+    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS)
+      if (this.wouldOvertakeAt(memory, words[at | Row.TARGET], words[at | Row.BYTES])) return true;
+    return false;
+  }
+
+  private wouldOvertakeAt(memory: Memory, offset: number, length: number): boolean {
+    return this.unread !== undefined && this.unread.overlap(memory, offset, length);
+  }
+
+  /** Shows the peer what has been added. False if that is nothing. */
+  publish(): boolean {
+    return this.writer.publish();
   }
 
   /** Costs nothing while the peer polls this link, and one system call for each time that it has gone to sleep. */
-  protected wakePeer(): void {
+  wakePeer(): void {
     if (this.fences) fence();
     const { imports } = this;
     if (imports === undefined || loadAcquire(imports.words, LinkWord.POLLED) === 0) this.ringPeer(imports);
@@ -245,6 +309,28 @@ export abstract class RingLink extends BatchingLink {
     if (this.waiting.size === 0) storeRelease(this.words, LinkWord.WANTS_ROOM, 0);
   }
 
+  /**
+   * False if there is no news. A reader on the heels of a stream takes each cache line away while it is being written,
+   * which slows the writer several times over. So it lets the writer get ahead.
+   */
+  protected look(imports: Imports, demand: Demand | undefined): boolean {
+    const { ring } = imports;
+    const wasOnHeels = this.isOnHeels;
+    if (wasOnHeels) dawdle();
+    this.isOnHeels = false;
+    if (ring.peek() === 0) {
+      if (wasOnHeels) this.unanswered = 0;
+      return false;
+    }
+    const start = ring.position;
+    this.drain(imports, demand);
+    if (this.writer.position !== this.answeredAt) this.unanswered = 0;
+    else if (this.unanswered < STREAM_LOOKS) this.unanswered++;
+    else this.isOnHeels = ((ring.position - start) | 0) < HEELS_BYTES && ring.peek() === 0;
+    this.answeredAt = this.writer.position;
+    return true;
+  }
+
   /** Reads all that was there when it began, or enough for `demand`. A peer that keeps writing cannot hold it for longer. */
   protected drain(imports: Imports, demand: Demand | undefined): void {
     const { ring } = imports;
@@ -279,7 +365,11 @@ export abstract class RingLink extends BatchingLink {
       const kind: RingRecord = first & RingRecord.KIND;
       let size: number;
       if (kind === RingRecord.INLINE || kind === RingRecord.RECEIVED)
-        size = this.readCompletion(imports, kind, first);
+        size = this.readCompletions(
+          imports,
+          first,
+          demand === undefined ? Row.MOST : Math.max(1, Math.min(Row.MOST, (enough - demand.tail) | 0)),
+        );
       else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
       else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
       if (size === 0) return false;
@@ -289,27 +379,33 @@ export abstract class RingLink extends BatchingLink {
     return true;
   }
 
-  /** Returns the size of the record, or 0 if it is none. */
-  private readCompletion({ ring, memory }: Imports, kind: RingRecord, first: number): number {
-    const { at, words } = ring;
-    const qpn = words[at + 1];
-    const bytes = words[at + 2];
-    const isInline = kind === RingRecord.INLINE;
-    const size = recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0));
-    if (isInline && (bytes < 0 || bytes > MOST_INLINE_BYTES || size > ring.bytesToEnd)) return 0;
+  /** Reads up to `most` records that begin alike and are for one queue pair. Returns their size, or 0 if the first is none. */
+  private readCompletions({ ring, memory }: Imports, first: number, most: number): number {
+    const { words, at: start, bytesToEnd } = ring;
+    const { words: cells } = arrived;
+    const qpn = words[start + 1];
+    const isInline = (first & RingRecord.KIND) === INLINE;
+    const end = start + (bytesToEnd >> 2);
+    let count = 0;
+    for (let at = start; count < most && at < end; count++) {
+      if (count !== 0 && (loadAcquire(words, at) !== first || words[at + 1] !== qpn)) break;
+      const bytes = words[at + 2];
+      const next = at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2);
+      if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
+      const row = count << Row.SHIFT;
+      cells[row | RECORD_END] = (next - start) << 2;
+      cells[row | Row.IMMEDIATE] = words[at + 3];
+      cells[row | Row.FLAGS] = SIGNALED;
+      cells[row | Row.BYTES] = bytes;
+      cells[row | Row.LOCAL] = (at << 2) + RingRecord.HEADER_BYTES;
+      at = next;
+    }
+    if ((arrived.count = count) === 0) return 0;
     if (qpn !== this.lastQpn || this.lastUser === undefined)
       this.lastUser = this.users.get((this.lastQpn = qpn));
-    const payloadAt = (at << 2) + RingRecord.HEADER_BYTES;
-    if (this.lastUser === undefined) this.context.counters.drop_no_qp++;
-    else
-      this.lastUser.onReceived(
-        first & SUMMARY_BITS,
-        bytes,
-        words[at + 3],
-        isInline ? memory : undefined,
-        payloadAt,
-      );
-    return size;
+    if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
+    else this.lastUser.onReceived(first & SUMMARY_BITS, arrived, isInline ? memory : undefined);
+    return cells[((arrived.count - 1) << Row.SHIFT) | RECORD_END];
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -1,4 +1,4 @@
-import type { Range } from '../../core/memory/range.js';
+import type { Memory } from '../../core/memory/memory.js';
 
 const CAPACITY = 1024;
 
@@ -29,10 +29,8 @@ export class UnreadMessages {
     return ((this.next - this.oldest) | 0) < CAPACITY;
   }
 
-  add(target: Range, bytes: number, recordEnd: number): void {
+  add({ slot }: Memory, offset: number, bytes: number): void {
     const { words } = this;
-    const { offset } = target;
-    const { slot } = target.memory;
     let index = (this.next - 1) & (CAPACITY - 1);
     // Receives that share a buffer share an entry.
     if (this.offsets[index] !== offset || words[(index << 2) + 1] !== slot || this.next === this.oldest) {
@@ -43,23 +41,20 @@ export class UnreadMessages {
       this.next = (this.next + 1) | 0;
     }
     words[(index << 2) + 2] = Math.max(words[(index << 2) + 2], bytes) | 0;
-    words[index << 2] = recordEnd | 0;
     if (offset < this.low) this.low = offset;
     if (offset + bytes > this.high) this.high = offset + bytes;
   }
 
-  /** Whether any will land in the first `bytes` of a checked list. */
-  overlap(first: Range, bytes: number): boolean {
-    for (let range = first, left = bytes; left > 0; range = range.extend()) {
-      const length = Math.min(left, range.length);
-      if (range.offset < this.high && range.offset + length > this.low && this.overlapExactly(range, length))
-        return true;
-      if ((left -= length) === 0) break;
-    }
-    return false;
+  /** The records of what was added last end at this position of the ring. */
+  endAt(position: number): void {
+    this.words[((this.next - 1) & (CAPACITY - 1)) << 2] = position | 0;
   }
 
-  private overlapExactly({ memory, offset }: Range, length: number): boolean {
+  overlap(memory: Memory, offset: number, length: number): boolean {
+    return offset < this.high && offset + length > this.low && this.overlapExactly(memory, offset, length);
+  }
+
+  private overlapExactly(memory: Memory, offset: number, length: number): boolean {
     const { words, offsets } = this;
     this.forgetRead();
     for (let count = this.oldest; count !== this.next; count = (count + 1) | 0) {
@@ -75,12 +70,15 @@ export class UnreadMessages {
     return false;
   }
 
+  private isRead(entry: number): boolean {
+    return this.ring.hasConsumed(this.words[(entry & (CAPACITY - 1)) << 2]);
+  }
+
   private forgetRead(): void {
-    while (
-      this.oldest !== this.next &&
-      this.ring.hasConsumed(this.words[(this.oldest & (CAPACITY - 1)) << 2])
-    )
-      this.oldest = (this.oldest + 1) | 0;
+    for (let step = CAPACITY >> 1; step > 0; step >>= 1) {
+      while (((this.next - this.oldest) | 0) >= step && this.isRead(this.oldest + step - 1))
+        this.oldest = (this.oldest + step) | 0;
+    }
     if (this.oldest !== this.next) return;
     this.low = Infinity;
     this.high = -Infinity;

@@ -1,62 +1,24 @@
 import { endCall } from '../../core/after-call.js';
-import { QpState, QpType, WcFlags, WrOpcode } from '../../base/constants.js';
+import { QpState, QpType, WcFlags } from '../../base/constants.js';
 import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
 import { OpClass, OPERATIONS, type Operation } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
-import { postChannel, trace } from '../../core/trace.js';
+import { postChannel } from '../../core/trace.js';
 import { Ah } from '../ah.js';
 import { flags, integer, word } from '../arguments.js';
 import { readInline } from './inline.js';
 import { sibling, type Lifetime } from '../lifetime.js';
 import { readLocalRequest } from './local-requests.js';
 import { markBad, queueFull, reentered } from './post-recv.js';
+import { readOperands, type UncheckedWr } from './send-fields.js';
+import { readRows } from './read-rows.js';
+import { Row } from '../../core/memory/rows.js';
 import { readSgList } from './sg-list.js';
 import { splitAddress } from '../../core/memory/range.js';
 
-/** Any work request, before it has been checked. */
-interface Unchecked {
-  wr_id?: unknown;
-  opcode?: unknown;
-  send_flags?: unknown;
-  sg_list?: unknown;
-  remote_addr?: unknown;
-  rkey?: unknown;
-  imm_data?: unknown;
-  invalidate_rkey?: unknown;
-  compare_add?: unknown;
-  swap?: unknown;
-  ah?: unknown;
-  remote_qpn?: unknown;
-  remote_qkey?: unknown;
-}
-
 const { RTS } = QpState;
 const WITH_IMM: number = WcFlags.WITH_IMM;
-
-const operand = new BigInt64Array(1);
-/** The low and the high half of the operand last read. */
-const halves = new Int32Array(operand.buffer);
-
-/** A negative one counts modulo 2^64, so that adding -1 subtracts. */
-export function readOperand(name: string, value: unknown): void {
-  if (typeof value === 'number' && Number.isSafeInteger(value)) {
-    halves[0] = value;
-    halves[1] = Math.floor(value / 2 ** 32);
-  } else if (typeof value === 'bigint' && value >= -0x8000000000000000n && value <= 0xffffffffffffffffn)
-    operand[0] = value;
-  else throw badArgument(name, value, 'a 64-bit integer: a bigint, or a number that is exact');
-}
-
-function readOperands(wr: Unchecked, request: SendRequest): void {
-  readOperand('compare_add', wr.compare_add);
-  request.compareAddLow = halves[0];
-  request.compareAddHigh = halves[1];
-  if (request.op.opcode !== WrOpcode.ATOMIC_CMP_AND_SWP) return;
-  readOperand('swap', wr.swap);
-  request.swapLow = halves[0];
-  request.swapHigh = halves[1];
-}
 
 function readWideAddress(value: unknown, request: SendRequest): void {
   if (typeof value !== 'bigint' || BigInt.asUintN(64, value) !== value) {
@@ -65,7 +27,7 @@ function readWideAddress(value: unknown, request: SendRequest): void {
   Object.assign(request.remote, splitAddress(value));
 }
 
-function readRemote(wr: Unchecked, request: SendRequest): void {
+function readRemote(wr: UncheckedWr, request: SendRequest): void {
   const { remote } = request;
   const addr = wr.remote_addr;
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) {
@@ -79,6 +41,8 @@ function readRemote(wr: Unchecked, request: SendRequest): void {
 /** Takes lists of send requests for one queue pair (WR-1, WR-2). */
 export class SendPoster {
   private readonly isDatagram: boolean;
+  /** A lone request is a list of one. */
+  private readonly single: unknown[] = [undefined];
   private posting = false;
 
   constructor(
@@ -88,21 +52,25 @@ export class SendPoster {
     this.isDatagram = qp.type === QpType.UD;
   }
 
-  /** All of the caller's getters run before the engine checks a key, so none can pull a buffer from under it. */
+  /** No getter of the caller's runs between a key check and its copy, so none can pull a buffer from under it. */
   post(wr: unknown): void {
-    const { qp } = this;
+    const { qp, single } = this;
     if (this.posting) throw reentered();
     let index = 0;
     this.posting = true;
     try {
       if (qp.state < RTS) throw this.wrongState();
-      qp.sq.rewindIfIdle();
-      if (!Array.isArray(wr)) this.add(wr);
-      else for (const { length } = wr; index < length; index++) this.add(wr[index]);
+      const list: readonly unknown[] = Array.isArray(wr) ? wr : ((single[0] = wr), single);
+      for (const { length } = list; index < length;) {
+        const count = this.runInLane(list, index, length);
+        if (count === 0) this.add(list[index]);
+        index += count || 1;
+      }
     } catch (error) {
       throw markBad(error, index);
     } finally {
       this.posting = false;
+      single[0] = undefined;
       if (qp.sq.done !== qp.sq.posted) qp.kick();
       // Acknowledgements that have come since the last call may have opened the window.
       if (qp.sq.next !== qp.sq.posted && qp.sendCq.networkUsers > 0) qp.context.runtime.progress(true);
@@ -110,11 +78,27 @@ export class SendPoster {
     }
   }
 
+  /** Runs as many requests as the lane takes, from `first` on, and returns how many. */
+  private runInLane(list: readonly unknown[], first: number, length: number): number {
+    const { qp } = this;
+    const { lane, sq, sendCq } = qp;
+    if (lane === undefined || sq.done !== sq.posted) return 0;
+    const { rows } = lane;
+    readRows(qp, lane, list, first, Math.min(length - first, Row.MOST, sq.slots.capacity - sq.slots.used));
+    const read = rows.count;
+    // An overrun has to find the requests behind it undone.
+    rows.count = Math.min(rows.count, sendCq.free >> 1);
+    const count = rows.count === 0 ? 0 : lane.run();
+    if (count < read) rows.ids.fill(undefined);
+    return count;
+  }
+
   private add(given: unknown): void {
+    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
+    const wr: UncheckedWr = given;
     const { qp } = this;
     const { sq } = qp;
-    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
-    const wr: Unchecked = given;
+    sq.rewindIfIdle();
     const { opcode, send_flags: givenFlags, wr_id: id } = wr;
     const op = typeof opcode === 'number' ? OPERATIONS[opcode] : undefined;
     if (op === undefined) throw badArgument('opcode', opcode, 'a WrOpcode');
@@ -132,12 +116,12 @@ export class SendPoster {
     if (op.right !== 0) readRemote(wr, request);
     if (op.wcFlags !== 0 || op.opClass > OpClass.WRITE || this.isDatagram) this.readRest(wr, request, op);
     if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
+    if (postChannel.hasSubscribers) qp.tracePost(op, id, request.local.bytes);
     request.id = id;
     sq.push();
-    if (postChannel.hasSubscribers) this.trace(request);
   }
 
-  private readWithoutKeys(wr: Unchecked, request: SendRequest, op: Operation): void {
+  private readWithoutKeys(wr: UncheckedWr, request: SendRequest, op: Operation): void {
     const { qp } = this;
     if ((request.flags & Flag.INLINE) === 0) {
       request.local.count = request.local.bytes = 0;
@@ -146,11 +130,11 @@ export class SendPoster {
     else throw invalid(`send_flags has INLINE, which only a send or a write takes, not ${op.name}`);
   }
 
-  private readRest(wr: Unchecked, request: SendRequest, op: Operation): void {
+  private readRest(wr: UncheckedWr, request: SendRequest, op: Operation): void {
     const { qp } = this;
     if (op.wcFlags === WITH_IMM) request.immediate = word('imm_data', wr.imm_data);
     else if (op.wcFlags !== 0) request.immediate = word('invalidate_rkey', wr.invalidate_rkey);
-    if (op.opClass === OpClass.ATOMIC) readOperands(wr, request);
+    if (op.opClass === OpClass.ATOMIC) readOperands(op, wr.compare_add, wr.swap, request);
     if ((op.types & (1 << qp.type)) === 0) return; // E-4, in its turn
     if (this.isDatagram) {
       const ah = sibling<Ah>('ah', wr.ah, Ah, this.lifetime);
@@ -168,15 +152,5 @@ export class SendPoster {
     return invalid(
       `QP ${this.qp.qpn} is in ${QpState[this.qp.state]}; sends can be posted once it has reached RTS`,
     );
-  }
-
-  private trace({ id, op, local }: SendRequest): void {
-    trace(postChannel, {
-      qp_num: this.qp.qpn,
-      queue: 'send',
-      wr_id: id,
-      opcode: op.opcode,
-      length: local.bytes,
-    });
   }
 }

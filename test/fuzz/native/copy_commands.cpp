@@ -20,6 +20,8 @@ using Memory = std::vector<uint8_t>;
 // Of slots 1 and up. The odd ones are movable.
 constexpr std::array<size_t, 4> kSlotBytes{2048, 1501, 0, 24};
 
+bool hasRows(uint32_t operation) { return operation % 16 >= 8 && operation % 16 <= 10 && operation < 32; }
+
 class Movable : public MovableMemory {
  public:
   explicit Movable(Memory& memory) : memory_(memory) {}
@@ -41,12 +43,14 @@ class Model {
     while (!cells.empty()) {
       const CopyQueue::Command command = cells.front().command;
       const bool atomic = command.operation == 3 || command.operation == 4;
-      const size_t count = size_t{1} + command.sources + command.targets + (atomic ? 1 : 0);
+      const bool rows = hasRows(command.operation);
+      const size_t count = size_t{1} + command.sources + command.targets + (atomic ? 1 : 0) +
+                           (rows ? size_t{2} * command.bytes : 0);
       if (count > cells.size()) return refused + 1;
       const auto sources = cells.subspan(1, command.sources);
       const auto targets = cells.subspan(1 + command.sources, command.targets);
       const bool done = atomic ? runAtomic(command, sources, targets, cells[count - 1].operands)
-
+                        : rows ? copyRows(command, cells.subspan(1, count - 1))
                                : command.operation < 3 && copy(sources, targets, command.bytes);
       if (!done) refused++;
       cells = cells.subspan(count);
@@ -98,6 +102,21 @@ class Model {
     return true;
   }
 
+  bool copyRows(const CopyQueue::Command& command, std::span<const Cell> cells) {
+    if (command.sources != 1 || command.targets != 1 || !resolve(cells.first(2), 0)) return false;
+    for (size_t i = 0; i < command.bytes; i++) {
+      auto [target, source, bytes] = cells[2 + 2 * i].row;
+      if (command.operation >= 16) std::swap(target, source);
+      std::array<Cell, 2> spans{cells[0], cells[1]};
+      if (size_t{source} + bytes > spans[0].span.bytes || size_t{target} + bytes > spans[1].span.bytes)
+        return false;
+      spans[0].span = {spans[0].span.slot, bytes, spans[0].span.offset + source};
+      spans[1].span = {spans[1].span.slot, bytes, spans[1].span.offset + target};
+      copy(std::span(spans).first(1), std::span(spans).last(1), bytes);
+    }
+    return true;
+  }
+
   bool runAtomic(const CopyQueue::Command& command, std::span<const Cell> sources,
                  std::span<const Cell> targets, CopyQueue::Operands operands) {
     const auto word = resolve(sources, 8);
@@ -129,6 +148,13 @@ std::vector<Cell> consumeCells(FuzzedDataProvider& input) {
   while (input.remaining_bytes() != 0 && cells.size() < 300) {
     if (upTo(7) == 7) {
       input.ConsumeData(&cells.emplace_back(), sizeof(Cell));
+      continue;
+    }
+    if (upTo(7) == 7) {
+      const uint32_t count = upTo(5);
+      cells.push_back({.command = {8 + upTo(2) + 16 * upTo(1), 1, 1, count}});
+      for (int i = 0; i < 2; i++) cells.push_back({.span = {upTo(4), upTo(1500), double(upTo(600))}});
+      for (uint32_t i = 0; i < 2 * count; i++) cells.push_back({.row = {upTo(600), upTo(600), upTo(600)}});
       continue;
     }
     const uint32_t operation = upTo(5);
