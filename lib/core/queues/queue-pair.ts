@@ -4,15 +4,15 @@ import { EventType, MigState, QpState, QpType, WcOpcode, WcStatus } from '../../
 import type { DeviceState } from '../device-state.js';
 import type { Domain } from '../memory/domain.js';
 import { voidPermits } from '../memory/voiding.js';
-import { Row, type Rows } from '../memory/rows.js';
 import type { Failure } from '../rules/failure.js';
 import type { Operation } from '../rules/operations.js';
 import type { Path } from '../path.js';
+import { traceCompletion } from './request-traces.js';
 import type { Lane } from './lane.js';
 import type { ReceiveQueue } from './receive-queue.js';
 import { Responder } from '../rules/responder.js';
 import { Flag, type SendQueue } from './send-queue.js';
-import { completeChannel, postChannel, stateChannel, trace } from '../trace.js';
+import { completeChannel, stateChannel, trace } from '../trace.js';
 
 /** Carries a queue pair's requests over one route. */
 export interface Engine {
@@ -171,30 +171,6 @@ export class QueuePair extends Responder {
   reportSuccess(op: Operation, flags: number, id: unknown, bytes: number): void {
     if ((flags & Flag.SIGNALED) === 0) this.sq.slots.unsignaled++;
     else this.reportSend(id, op.wcOpcode << Summary.OPCODE_SHIFT, bytes);
-  }
-
-  tracePost({ opcode }: Operation, id: unknown, length: number): void {
-    trace(postChannel, { qp_num: this.qpn, queue: 'send', wr_id: id, opcode, length });
-  }
-
-  /** Requests that were never queued hold their slots all the same (WR-7). */
-  admitRows(op: Operation, { words, ids, count }: Rows): void {
-    this.sq.slots.used += count;
-    if (!postChannel.hasSubscribers) return;
-    for (let index = 0; index < count; index++)
-      this.tracePost(op, ids[index], words[(index << Row.SHIFT) | Row.BYTES]);
-  }
-
-  /** Requests have succeeded as they were posted. The completion queue has room. */
-  reportRows(op: Operation, rows: Rows): void {
-    this.admitRows(op, rows);
-    this.pushRows(this.sendCq, op.wcOpcode << Summary.OPCODE_SHIFT, rows, this.sq.slots);
-  }
-
-  /** The same for the oldest receives. */
-  reportReceiveRows(summary: number, rows: Rows): void {
-    this.ownRq.claimRows(rows);
-    this.pushRows(this.recvCq, summary, rows, this.ownRq.slots);
   }
 
   /** The oldest send request has failed, and with it the send queue (U-1) or the queue pair. */
@@ -389,31 +365,9 @@ export class QueuePair extends Responder {
     slots: Occupancy,
     frees: number,
   ): boolean {
-    if (completeChannel.hasSubscribers) this.traceCompletion(id, summary, bytes, slots);
+    if (completeChannel.hasSubscribers)
+      traceCompletion(this.qpn, slots === this.sq.slots, id, summary, bytes);
     return cq.push(id, summary, bytes, this.qpn, slots, frees) || this.lostCompletion();
-  }
-
-  private pushRows(cq: CompletionQueue, summary: number, rows: Rows, slots: Occupancy): void {
-    if (completeChannel.hasSubscribers) this.traceRows(summary, rows, slots);
-    cq.pushRows(rows, summary, this.qpn, slots);
-  }
-
-  private traceRows(summary: number, { words, ids, count }: Rows, slots: Occupancy): void {
-    for (let index = 0, at = 0; index < count; index++, at += Row.WORDS)
-      if (words[at | Row.FLAGS] & Flag.SIGNALED)
-        this.traceCompletion(ids[index], summary, words[at | Row.BYTES], slots);
-  }
-
-  private traceCompletion(id: unknown, summary: number, bytes: number, slots: Occupancy): void {
-    const failed = id instanceof Explained;
-    trace(completeChannel, {
-      qp_num: this.qpn,
-      queue: slots === this.sq.slots ? 'send' : 'recv',
-      wr_id: failed ? id.id : id,
-      status: summary & 0xff,
-      byte_len: bytes,
-      reason: failed ? id.reason : undefined,
-    });
   }
 
   /** CQ-2 */

@@ -14,6 +14,7 @@ import { type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { type SendRequest } from '../../core/queues/send-queue.js';
 import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
+import { reportReceiveRows } from '../../core/queues/report-rows.js';
 import { OpClass } from '../../core/rules/operations.js';
 import { checkRequest } from '../../core/rules/requester.js';
 import { checkReceive, dropCause, explainDrop } from '../../core/rules/responder.js';
@@ -22,7 +23,7 @@ import type { Imports } from '../../links/shm/imports.js';
 import type { HostLink } from '../../links/shm/host-link.js';
 import { SocketMessage } from '../../links/shm/layout.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
-import type { LinkUser } from '../../links/shm/ring-link.js';
+import type { LinkUser } from '../../links/shm/record-reader.js';
 import { RingRecord } from '../../links/shm/ring.js';
 import { reactor } from '../../runtime/reactor.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
@@ -88,7 +89,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     this.lastPacketEnd = link.position;
     this.receivePermit = new Permit(qp.keys, qp.receivePd, Right.SCATTER);
     qp.exposure = this.exposed = new HostExposure(qp, link, sharedRing);
-    link.addUser(qp.qpn, this);
+    link.records.addUser(qp.qpn, this);
   }
 
   override run(): void {
@@ -110,7 +111,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const { qp, link } = this;
     super.close();
     this.exposed.close();
-    link.removeUser(qp.qpn);
+    link.records.removeUser(qp.qpn);
     if (!link.closed) link.announcer.send([SocketMessage.QUEUE_PAIR_GONE, qp.qpn]);
   }
 
@@ -169,7 +170,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (payload !== undefined) ownRq.ring.locateRows(ownRq.claimed, permit, rows);
     if (rows.count !== 0 && (payload === undefined || permit.isValid)) {
       if (payload !== undefined) copyRows(CopyOp.PLAIN, rows, permit.memory, payload, false);
-      qp.reportReceiveRows(summary, rows);
+      reportReceiveRows(qp, summary, rows);
       return;
     }
     rows.count = 1;

@@ -5,6 +5,7 @@ import { Right } from '../../core/memory/grant.js';
 import { Row } from '../../core/memory/rows.js';
 import { Lane } from '../../core/queues/lane.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
+import { reportSendRows } from '../../core/queues/report-rows.js';
 import { OpClass } from '../../core/rules/operations.js';
 import type { HostLink } from '../../links/shm/host-link.js';
 import type { Imports } from '../../links/shm/imports.js';
@@ -46,7 +47,7 @@ export class DirectLane extends Lane {
     }
     if (count === 0) return 0;
     if (op.usesReceive) link.wakePeer();
-    this.qp.reportRows(op, rows);
+    reportSendRows(this.qp, op, rows);
     return count;
   }
 

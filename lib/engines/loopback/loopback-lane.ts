@@ -1,6 +1,7 @@
 import { Row } from '../../core/memory/rows.js';
 import { Lane } from '../../core/queues/lane.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
+import { admitRows, reportSendRows } from '../../core/queues/report-rows.js';
 import { Flag } from '../../core/queues/send-queue.js';
 import { OpClass } from '../../core/rules/operations.js';
 import { countRows } from './transfer.js';
@@ -24,7 +25,7 @@ export class LoopbackLane extends Lane {
     this.move();
     peer.ownRq.ring.expectedPsn = countRows(qp, rows);
     if (op.usesReceive) this.completeBoth();
-    else qp.reportRows(op, rows);
+    else reportSendRows(qp, op, rows);
     return rows.count;
   }
 
@@ -32,7 +33,7 @@ export class LoopbackLane extends Lane {
   private completeBoth(): void {
     const { qp, peer, op } = this;
     const { words, ids, count } = this.rows;
-    qp.admitRows(op, this.rows);
+    admitRows(qp, op, this.rows);
     for (let index = 0, at = 0; index < count; index++, at += Row.WORDS) {
       const flags = words[at | Row.FLAGS];
       const bytes = words[at | Row.BYTES];

@@ -12,7 +12,8 @@ import type { Deliver } from '../format/arrival.js';
 import { Imports } from './imports.js';
 import { kindOf, LAYOUT_VERSION, SocketMessage, LinkWord } from './layout.js';
 import { Announcer } from './announcer.js';
-import { RingLink, type LinkUser } from './ring-link.js';
+import type { LinkUser } from './record-reader.js';
+import { RingLink } from './ring-link.js';
 import { SharedKeys } from './shared-keys.js';
 import { PeerVisit } from './visit.js';
 import type { PeerQueuePair } from './peer-queue-pair.js';
@@ -222,7 +223,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     else if (kind === SocketMessage.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
     else if (kind === SocketMessage.QUEUE_PAIR) {
       imports?.addQueuePair(message);
-      afterCall(() => this.users.get(message[9])?.onPeerReady());
+      afterCall(() => this.records.users.get(message[9])?.onPeerReady());
     }
   }
 
@@ -267,7 +268,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     this.readRing();
     const waiting = [...this.waiting];
     this.close();
-    for (const user of this.users.values()) user.onLinkLost(reason);
+    for (const user of this.records.users.values()) user.onLinkLost(reason);
     for (const sender of waiting) sender.resume();
   }
 

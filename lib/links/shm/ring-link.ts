@@ -1,62 +1,40 @@
 import { Summary } from '../../core/queues/completion-queue.js';
 import type { Context } from '../../core/context.js';
 import { orThrow } from '../../base/errors.js';
-import { Gid } from '../../base/gid.js';
-import { MAX_MTU_BYTES, ROCE_PORT } from '../../base/limits.js';
+import type { Gid } from '../../base/gid.js';
+import { MAX_MTU_BYTES } from '../../base/limits.js';
 import { Memory } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
 import type { Path } from '../../core/path.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
-import { Arrival, type Deliver } from '../format/arrival.js';
+import type { Deliver } from '../format/arrival.js';
 import { dawdle, fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
 import { Segment, LinkWord } from './layout.js';
-import { RingRecord, recordBytes, RING_BYTES, RingWriter, type RingReader } from './ring.js';
+import {
+  GROUP_PACKET_AT,
+  PACKET_AT,
+  recordBytes,
+  RING_BYTES,
+  RingRecord,
+  RingWriter,
+  STRIDE_BYTES,
+} from './ring.js';
+import { isMet, RecordReader } from './record-reader.js';
 import { UnreadMessages } from './unread-messages.js';
 import type { Range } from '../../core/memory/range.js';
-import { Row, Rows } from '../../core/memory/rows.js';
+import { Row, type Rows } from '../../core/memory/rows.js';
 import { Flag } from '../../core/queues/send-queue.js';
 import type { Demand } from '../../core/runtime.js';
 import { ringBell } from '../../runtime/bell.js';
 
-/** Writer and reader hand over this much at a time, so that both copy at once. */
-const STRIDE_BYTES = 32_768;
-const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 const ROOM_FOR_INLINE = Segment.RING_BYTES >> 2;
 /** So many looks that find news, with nothing sent between them, make a stream. */
 const STREAM_LOOKS = 4;
 const HEELS_BYTES = 4096;
-const PACKET_AT = 8;
-const GROUP_PACKET_AT = PACKET_AT + 16;
-/** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
-const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
-
 const INLINE: number = RingRecord.INLINE;
-const SIGNALED: number = Flag.SIGNALED;
-/** A word of a row that the others leave free. */
-const RECORD_END = Row.WORDS - 1;
-/** The records in hand. No user code runs while they are. */
-const arrived = new Rows();
-
-function isMet(demand: Demand | undefined, enough: number): boolean {
-  return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
-}
-
-/** A queue pair that is connected over a link. */
-export interface LinkUser {
-  /**
-   * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. At least the
-   * first row is dealt with, and `rows.count` then says how many.
-   */
-  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void;
-  /** The peer's queue pair has become ready. */
-  onPeerReady(): void;
-  onLinkLost(reason: string): void;
-  /** Looks for a receive again. False once it no longer waits for one. */
-  retryStalled(): boolean;
-}
 
 /** Packets, and records of receives filled directly, between two devices through a ring in each direction. */
 export abstract class RingLink extends BatchingLink {
@@ -74,18 +52,13 @@ export abstract class RingLink extends BatchingLink {
   protected readonly writer = new RingWriter(this.words);
   /** Undefined until the peer's greeting has been read. */
   imports: Imports | undefined = undefined;
-  private arrival: Arrival | undefined = undefined;
   /** One of the two lacks membarrier. */
   protected fences = true;
-  /** By their own queue pair number. */
-  protected readonly users = new Map<number, LinkUser>();
-  private lastQpn = 0;
+  readonly records = new RecordReader(this, this.context, this.deliver);
   private isOnHeels = false;
   private unanswered = 0;
   private answeredAt = 0;
-  private lastUser: LinkUser | undefined = undefined;
   private unread: UnreadMessages | undefined = undefined;
-  private readonly group = new Gid();
   /** The ring position at which those who wait for room last tried. */
   private triedAt = 0;
   /** Where the reader stood when the ring was last found full, and since when. */
@@ -105,16 +78,6 @@ export abstract class RingLink extends BatchingLink {
   /** Has the ring looked at once more, behind a barrier, before this thread stops polling it. */
   protected abstract startPolling(): void;
   protected abstract lose(reason: string): void;
-
-  addUser(qpn: number, user: LinkUser): void {
-    this.users.set(qpn, user);
-    this.lastUser = undefined;
-  }
-
-  removeUser(qpn: number): void {
-    this.users.delete(qpn);
-    this.lastUser = undefined;
-  }
 
   get position(): number {
     return this.writer.position;
@@ -287,9 +250,7 @@ export abstract class RingLink extends BatchingLink {
   protected attach(imports: Imports): void {
     this.imports = imports;
     storeRelease(imports.words, LinkWord.MAPPED, 1);
-    this.arrival = new Arrival(this, new DataView(imports.buffer), imports.memory);
-    this.arrival.envelope.source = this.peerGid;
-    this.arrival.envelope.destinationPort = ROCE_PORT;
+    this.records.attach(imports, this.peerGid);
   }
 
   protected transmit(): void {
@@ -339,7 +300,7 @@ export abstract class RingLink extends BatchingLink {
     while (!this.receiving && ((ring.position - start) | 0) < RING_BYTES && ring.peek() !== 0) {
       reactor.noteArrival();
       this.beginReceiving();
-      const sound = this.readStride(imports, demand, enough);
+      const sound = this.records.readStride(imports, demand, enough);
       this.endReceiving();
       storeRelease(this.words, LinkWord.CONSUMED, ring.position);
       if (!sound) {
@@ -355,89 +316,5 @@ export abstract class RingLink extends BatchingLink {
   private readConsumed(): number {
     if (this.imports !== undefined) this.writer.consumed = loadAcquire(this.imports.words, LinkWord.CONSUMED);
     return this.writer.consumed;
-  }
-
-  /** False if the ring holds nonsense. */
-  private readStride(imports: Imports, demand: Demand | undefined, enough: number): boolean {
-    const { ring } = imports;
-    for (let read = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
-      // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
-      const kind: RingRecord = first & RingRecord.KIND;
-      let size: number;
-      if (kind === RingRecord.INLINE || kind === RingRecord.RECEIVED)
-        size = this.readCompletions(
-          imports,
-          first,
-          demand === undefined ? Row.MOST : Math.max(1, Math.min(Row.MOST, (enough - demand.tail) | 0)),
-        );
-      else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
-      else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
-      if (size === 0) return false;
-      ring.skip(size);
-      if ((read += size) >= STRIDE_BYTES || isMet(demand, enough)) break;
-    }
-    return true;
-  }
-
-  /** Reads up to `most` records that begin alike and are for one queue pair. Returns their size, or 0 if the first is none. */
-  private readCompletions({ ring, memory }: Imports, first: number, most: number): number {
-    const { words, at: start, bytesToEnd } = ring;
-    const { words: cells } = arrived;
-    const qpn = words[start + 1];
-    const isInline = (first & RingRecord.KIND) === INLINE;
-    const end = start + (bytesToEnd >> 2);
-    let count = 0;
-    for (let at = start; count < most && at < end; count++) {
-      if (count !== 0 && (loadAcquire(words, at) !== first || words[at + 1] !== qpn)) break;
-      const bytes = words[at + 2];
-      const next = at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2);
-      if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
-      const row = count << Row.SHIFT;
-      cells[row | RECORD_END] = (next - start) << 2;
-      cells[row | Row.IMMEDIATE] = words[at + 3];
-      cells[row | Row.FLAGS] = SIGNALED;
-      cells[row | Row.BYTES] = bytes;
-      cells[row | Row.LOCAL] = (at << 2) + RingRecord.HEADER_BYTES;
-      at = next;
-    }
-    if ((arrived.count = count) === 0) return 0;
-    if (qpn !== this.lastQpn || this.lastUser === undefined)
-      this.lastUser = this.users.get((this.lastQpn = qpn));
-    if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
-    else this.lastUser.onReceived(first & SUMMARY_BITS, arrived, isInline ? memory : undefined);
-    return cells[((arrived.count - 1) << Row.SHIFT) | RECORD_END];
-  }
-
-  /** Returns the size of the record, or 0 if it is none. */
-  private readReason({ at, words, bytesToEnd }: RingReader, bytes: number): number {
-    const size = recordBytes(PACKET_AT + bytes);
-    if (size > bytesToEnd) return 0;
-    const qp = this.context.queuePairs.get(words[at + 1]);
-    if (qp?.path?.link === this)
-      qp.peerReason = Buffer.from(words.buffer, (at << 2) + PACKET_AT, bytes).toString('latin1');
-    return size;
-  }
-
-  /** Returns the size of the record, or 0 if it is none. */
-  private readPacket(ring: RingReader, kind: RingRecord, bytes: number): number {
-    const { arrival, context } = this;
-    const { at, words } = ring;
-    const details = words[at + 1];
-    const packetAt =
-      (kind === RingRecord.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & RingRecord.SHIFTED ? 4 : 0);
-    const size = recordBytes(packetAt + bytes);
-    if (
-      arrival === undefined ||
-      (kind !== RingRecord.PACKET && kind !== RingRecord.GROUP_PACKET) ||
-      size > ring.bytesToEnd
-    )
-      return 0;
-    const { envelope } = arrival;
-    if (kind === RingRecord.GROUP_PACKET) this.group.read(words, at + 2);
-    envelope.destination = kind === RingRecord.PACKET ? context.hostGid : this.group;
-    envelope.trafficClass = details & 0xff;
-    envelope.hopLimit = (details >> 8) & 0xff;
-    this.deliver(arrival, (at << 2) + packetAt, bytes);
-    return size;
   }
 }

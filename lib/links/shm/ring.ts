@@ -28,6 +28,11 @@ export const enum RingRecord {
 }
 
 export const RING_BYTES: number = Segment.RING_BYTES;
+/** Writer and reader hand over this much at a time, so that both copy at once. */
+export const STRIDE_BYTES = 32_768;
+/** Where a packet lies in its record. */
+export const PACKET_AT = 8;
+export const GROUP_PACKET_AT = PACKET_AT + 16;
 const MASK = Segment.RING_BYTES - 1;
 
 export function recordBytes(contentBytes: number): number {

@@ -4,6 +4,7 @@ import { badArgument, invalid, type VerbsError } from '../../base/errors.js';
 import { OpClass, OPERATIONS, type Operation } from '../../core/rules/operations.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
 import { Flag, type SendRequest } from '../../core/queues/send-queue.js';
+import { tracePost } from '../../core/queues/request-traces.js';
 import { postChannel } from '../../core/trace.js';
 import { Ah } from '../ah.js';
 import { flags, integer, word } from '../arguments.js';
@@ -116,7 +117,7 @@ export class SendPoster {
     if (op.right !== 0) readRemote(wr, request);
     if (op.wcFlags !== 0 || op.opClass > OpClass.WRITE || this.isDatagram) this.readRest(wr, request, op);
     if (qp.state < RTS) throw this.wrongState(); // again, since the getters were user code
-    if (postChannel.hasSubscribers) qp.tracePost(op, id, request.local.bytes);
+    if (postChannel.hasSubscribers) tracePost(qp.qpn, op, id, request.local.bytes);
     request.id = id;
     sq.push();
   }

@@ -1,0 +1,165 @@
+import { Gid } from '../../base/gid.js';
+import { ROCE_PORT } from '../../base/limits.js';
+import { loadAcquire } from '../../base/shared-words.js';
+import type { Context } from '../../core/context.js';
+import type { Memory } from '../../core/memory/memory.js';
+import { Row, Rows } from '../../core/memory/rows.js';
+import type { Link } from '../../core/path.js';
+import { Summary } from '../../core/queues/completion-queue.js';
+import { Flag } from '../../core/queues/send-queue.js';
+import type { Demand } from '../../core/runtime.js';
+import { Arrival, type Deliver } from '../format/arrival.js';
+import type { Imports } from './imports.js';
+import {
+  GROUP_PACKET_AT,
+  PACKET_AT,
+  recordBytes,
+  RingRecord,
+  STRIDE_BYTES,
+  type RingReader,
+} from './ring.js';
+
+const INLINE: number = RingRecord.INLINE;
+const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
+/** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
+const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
+
+const SIGNALED: number = Flag.SIGNALED;
+/** A word of a row that the others leave free. */
+const RECORD_END = Row.WORDS - 1;
+/** The records in hand. No user code runs while they are. */
+const arrived = new Rows();
+
+export function isMet(demand: Demand | undefined, enough: number): boolean {
+  return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
+}
+
+/** A queue pair that is connected over a link. */
+export interface LinkUser {
+  /**
+   * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. At least the
+   * first row is dealt with, and `rows.count` then says how many.
+   */
+  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void;
+  /** The peer's queue pair has become ready. */
+  onPeerReady(): void;
+  onLinkLost(reason: string): void;
+  /** Looks for a receive again. False once it no longer waits for one. */
+  retryStalled(): boolean;
+}
+
+/** Checks the records in a peer's ring, and hands each to whom it concerns. */
+export class RecordReader {
+  /** By their own queue pair number. */
+  readonly users = new Map<number, LinkUser>();
+  private lastQpn = 0;
+  private lastUser: LinkUser | undefined = undefined;
+  private arrival: Arrival | undefined = undefined;
+  private readonly group = new Gid();
+
+  constructor(
+    private readonly link: Link,
+    private readonly context: Context,
+    private readonly deliver: Deliver,
+  ) {}
+
+  attach({ buffer, memory }: Imports, peerGid: Gid): void {
+    this.arrival = new Arrival(this.link, new DataView(buffer), memory);
+    this.arrival.envelope.source = peerGid;
+    this.arrival.envelope.destinationPort = ROCE_PORT;
+  }
+
+  addUser(qpn: number, user: LinkUser): void {
+    this.users.set(qpn, user);
+    this.lastUser = undefined;
+  }
+
+  removeUser(qpn: number): void {
+    this.users.delete(qpn);
+    this.lastUser = undefined;
+  }
+
+  /** False if the ring holds nonsense. */
+  readStride(imports: Imports, demand: Demand | undefined, enough: number): boolean {
+    const { ring } = imports;
+    for (let read = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
+      // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
+      const kind: RingRecord = first & RingRecord.KIND;
+      let size: number;
+      if (kind === RingRecord.INLINE || kind === RingRecord.RECEIVED)
+        size = this.readCompletions(
+          imports,
+          first,
+          demand === undefined ? Row.MOST : Math.max(1, Math.min(Row.MOST, (enough - demand.tail) | 0)),
+        );
+      else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
+      else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
+      if (size === 0) return false;
+      ring.skip(size);
+      if ((read += size) >= STRIDE_BYTES || isMet(demand, enough)) break;
+    }
+    return true;
+  }
+
+  /** Reads up to `most` records that begin alike and are for one queue pair. Returns their size, or 0 if the first is none. */
+  private readCompletions({ ring, memory }: Imports, first: number, most: number): number {
+    const { words, at: start, bytesToEnd } = ring;
+    const { words: cells } = arrived;
+    const qpn = words[start + 1];
+    const isInline = (first & RingRecord.KIND) === INLINE;
+    const end = start + (bytesToEnd >> 2);
+    let count = 0;
+    for (let at = start; count < most && at < end; count++) {
+      if (count !== 0 && (loadAcquire(words, at) !== first || words[at + 1] !== qpn)) break;
+      const bytes = words[at + 2];
+      const next = at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2);
+      if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
+      const row = count << Row.SHIFT;
+      cells[row | RECORD_END] = (next - start) << 2;
+      cells[row | Row.IMMEDIATE] = words[at + 3];
+      cells[row | Row.FLAGS] = SIGNALED;
+      cells[row | Row.BYTES] = bytes;
+      cells[row | Row.LOCAL] = (at << 2) + RingRecord.HEADER_BYTES;
+      at = next;
+    }
+    if ((arrived.count = count) === 0) return 0;
+    if (qpn !== this.lastQpn || this.lastUser === undefined)
+      this.lastUser = this.users.get((this.lastQpn = qpn));
+    if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
+    else this.lastUser.onReceived(first & SUMMARY_BITS, arrived, isInline ? memory : undefined);
+    return cells[((arrived.count - 1) << Row.SHIFT) | RECORD_END];
+  }
+
+  /** Returns the size of the record, or 0 if it is none. */
+  private readReason({ at, words, bytesToEnd }: RingReader, bytes: number): number {
+    const size = recordBytes(PACKET_AT + bytes);
+    if (size > bytesToEnd) return 0;
+    const qp = this.context.queuePairs.get(words[at + 1]);
+    if (qp?.path?.link === this.link)
+      qp.peerReason = Buffer.from(words.buffer, (at << 2) + PACKET_AT, bytes).toString('latin1');
+    return size;
+  }
+
+  /** Returns the size of the record, or 0 if it is none. */
+  private readPacket(ring: RingReader, kind: RingRecord, bytes: number): number {
+    const { arrival, context } = this;
+    const { at, words } = ring;
+    const details = words[at + 1];
+    const packetAt =
+      (kind === RingRecord.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & RingRecord.SHIFTED ? 4 : 0);
+    const size = recordBytes(packetAt + bytes);
+    if (
+      arrival === undefined ||
+      (kind !== RingRecord.PACKET && kind !== RingRecord.GROUP_PACKET) ||
+      size > ring.bytesToEnd
+    )
+      return 0;
+    const { envelope } = arrival;
+    if (kind === RingRecord.GROUP_PACKET) this.group.read(words, at + 2);
+    envelope.destination = kind === RingRecord.PACKET ? context.hostGid : this.group;
+    envelope.trafficClass = details & 0xff;
+    envelope.hopLimit = (details >> 8) & 0xff;
+    this.deliver(arrival, (at << 2) + packetAt, bytes);
+    return size;
+  }
+}
