@@ -64,3 +64,21 @@ everywhere('WR-11 a list of many lengths and alignments lands whole, in order', 
   await a.sent(places.length);
   expect(b.mem.read(1000, 2100)).toEqual(expected);
 });
+
+everywhere('WR-1 the requests before a getter that throws are posted', async ({ pair }) => {
+  const { a } = pair();
+  await warm(a, 'RDMA_WRITE');
+  const list = range(3).map((n) => a.wr('RDMA_WRITE', { wr_id: n }));
+  Object.defineProperty(list[2], 'sg_list', { get: () => [a.mem.mr.sge(0, -1)] });
+  expect(() => a.qp.post_send(list)).toThrow(expect.objectContaining({ bad_wr: 2 }));
+  expect(outcomes(await a.sent(2))).toEqual(['0 SUCCESS', '1 SUCCESS']);
+});
+
+everywhere(
+  'WR-2 a queue pair that takes no entries refuses one after many good requests',
+  async ({ pair }) => {
+    const { a } = pair({ cap: { max_send_sge: 0 } });
+    await warm(a, 'RDMA_WRITE', { sg_list: [] });
+    expect(() => a.post('RDMA_WRITE')).toThrow(/max_send_sge/);
+  },
+);

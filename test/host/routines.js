@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { closeSync, mkdirSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { alloc, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
+import { Access, alloc, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
 import { awaitFile, block, collectGarbage, descriptorsOf, segmentsOf } from './inspect.js';
 import { startFlow, startPeer } from './peer.js';
 import { ALL_RIGHTS, at } from './side.js';
@@ -234,4 +234,11 @@ export function addFilledRegion(side, bytes, value) {
   const remote = side.addRegion(bytes);
   side.regions.get(remote.rkey).buffer.fill(value);
   return remote;
+}
+
+/** A region for receives, and one for remote access to a part of it. */
+export function addRegionWithin(side, bytes, start, end) {
+  const outer = side.register(bytes, 'alloc', Access.LOCAL_WRITE);
+  const inner = side.pd.reg_mr(outer.buffer.subarray(start, end), Access.LOCAL_WRITE | Access.REMOTE_WRITE);
+  return [outer.remote(), inner.remote()];
 }

@@ -104,3 +104,19 @@ test.each([
     expect(completions.filter((wc) => wc.status !== WcStatus.SUCCESS)).toEqual([]);
   },
 );
+
+test('LB-7: a WRITE between the receives of unread SENDs needs no poll', async () => {
+  const [side, owner] = [testSide(), testPeer('process')];
+  const [ours, theirs] = await connectSides(side, owner);
+  const [inbox, between] = await owner.addRegionWithin(16384, 4096, 8192);
+  const source = side.register(64);
+  await owner.postRecv(
+    theirs,
+    [0, 0, 12288].map((offset) => ({ sg_list: [sgeOf(inbox, offset, 64)] })),
+  );
+  await stop(owner);
+  const send = { opcode: WrOpcode.SEND, sg_list: [source.sge()] };
+  for (const work of [send, [send, send], { ...send, opcode: WrOpcode.RDMA_WRITE, ...at(between) }])
+    side.postSend(ours, work);
+  expect((await side.completions(4)).map((wc) => wc.status)).toEqual([0, 0, 0, 0]);
+});

@@ -11,6 +11,7 @@ import type { Responder } from '../rules/responder.js';
 /** What a lane needs of its own queue pair. */
 export interface Requester extends Responder {
   readonly context: { readonly copyPolicy: number };
+  readonly sq: { readonly maxSge: number };
 }
 
 const NO_OPCODE = -1;
@@ -53,7 +54,7 @@ export abstract class Lane implements Voidable {
   learn(op: Operation): void {
     const { requester } = this;
     if (op.opClass > OpClass.ATOMIC || op.invalidates || requester.state !== QpState.RTS) return;
-    if (requester.mtuBytes !== this.responder.mtuBytes) return;
+    if (requester.mtuBytes !== this.responder.mtuBytes || requester.sq.maxSge === 0) return;
     if (!this.isKept) keepUntilChange(this);
     this.isKept = true;
     this.opcodes |= 1 << op.opcode;

@@ -166,7 +166,7 @@ export abstract class RingLink extends BatchingLink {
   ): number {
     const { writer } = this;
     const unread = (this.unread ??= new UnreadMessages(this));
-    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom()) return -1;
+    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom(1)) return -1;
     const size = recordBytes(RingRecord.HEADER_BYTES + bytes);
     const payloadAt = writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate);
     unread.add(target, offset, bytes);
@@ -187,14 +187,9 @@ export abstract class RingLink extends BatchingLink {
   /** Notes where rows will land that go inline. False if the peer is so far behind that they had better not. */
   expectInline(target: Memory, { words, count }: Rows): boolean {
     const unread = (this.unread ??= new UnreadMessages(this));
-    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom()) return false;
-    let low = words[Row.TARGET];
-    let high = low;
-    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS) {
-      low = Math.min(low, words[at | Row.TARGET]);
-      high = Math.max(high, (words[at | Row.TARGET] + words[at | Row.BYTES]) | 0);
-    }
-    unread.add(target, low, high - low);
+    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom(count)) return false;
+    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS)
+      unread.add(target, words[at | Row.TARGET], words[at | Row.BYTES]);
     return true;
   }
 

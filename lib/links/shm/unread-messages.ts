@@ -17,16 +17,18 @@ export class UnreadMessages {
   private readonly offsets = new Float64Array(CAPACITY);
   private oldest = 0;
   private next = 0;
+  /** The entries from here on wait for `endAt`. */
+  private ended = 0;
   /** These enclose all their offsets, in whichever memory. */
   private low = Infinity;
   private high = -Infinity;
 
   constructor(private readonly ring: ReadPosition) {}
 
-  hasRoom(): boolean {
-    if (((this.next - this.oldest) | 0) < CAPACITY) return true;
+  hasRoom(count: number): boolean {
+    if (((this.next - this.oldest) | 0) + count <= CAPACITY) return true;
     this.forgetRead();
-    return ((this.next - this.oldest) | 0) < CAPACITY;
+    return ((this.next - this.oldest) | 0) + count <= CAPACITY;
   }
 
   add({ slot }: Memory, offset: number, bytes: number): void {
@@ -39,15 +41,16 @@ export class UnreadMessages {
       words[(index << 2) + 1] = slot;
       this.offsets[index] = offset;
       this.next = (this.next + 1) | 0;
-    }
+    } else if (this.ended === this.next) this.ended = (this.ended - 1) | 0;
     words[(index << 2) + 2] = Math.max(words[(index << 2) + 2], bytes) | 0;
     if (offset < this.low) this.low = offset;
     if (offset + bytes > this.high) this.high = offset + bytes;
   }
 
-  /** The records of what was added last end at this position of the ring. */
+  /** The records of all that was added since the last call end by this position of the ring. */
   endAt(position: number): void {
-    this.words[((this.next - 1) & (CAPACITY - 1)) << 2] = position | 0;
+    for (; this.ended !== this.next; this.ended = (this.ended + 1) | 0)
+      this.words[(this.ended & (CAPACITY - 1)) << 2] = position | 0;
   }
 
   overlap(memory: Memory, offset: number, length: number): boolean {

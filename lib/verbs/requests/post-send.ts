@@ -85,7 +85,12 @@ export class SendPoster {
     const { lane, sq, sendCq } = qp;
     if (lane === undefined || sq.done !== sq.posted) return 0;
     const { rows } = lane;
-    readRows(qp, lane, list, first, Math.min(length - first, Row.MOST, sq.slots.capacity - sq.slots.used));
+    try {
+      readRows(qp, lane, list, first, Math.min(length - first, Row.MOST, sq.slots.capacity - sq.slots.used));
+    } catch (error) {
+      // The requests before a getter that throws are posted first (WR-1), and then it is asked again.
+      if (rows.count === 0) throw error;
+    }
     const read = rows.count;
     // An overrun has to find the requests behind it undone.
     rows.count = Math.min(rows.count, sendCq.free >> 1);

@@ -19,11 +19,11 @@ const MOST_BYTES = 1 << 19;
 export function readRows(qp: QueuePair, lane: Lane, list: readonly any[], first: number, most: number): void {
   const { rows } = lane;
   const { words, ids } = rows;
-  let count = 0;
-  for (; count < most; count++) {
+  rows.count = 0;
+  for (let count = 0; count < most; rows.count = ++count) {
     const wr: UncheckedWr | null | undefined = list[first + count];
     if (wr === undefined || wr === null) break;
-    const { opcode, sg_list: entries, send_flags: flags = Flag.SIGNALED, wr_id: id } = wr;
+    const { opcode, sg_list: entries, send_flags: flags = Flag.SIGNALED } = wr;
     if (typeof opcode !== 'number' || (opcode !== lane.opcode && (count !== 0 || !lane.switchTo(opcode))))
       break;
     if (
@@ -65,9 +65,8 @@ export function readRows(qp: QueuePair, lane: Lane, list: readonly any[], first:
       words[at | Row.TARGET] = (offset + target.offset) | 0;
       if (op.opClass === OpClass.ATOMIC && ((remoteAddr & 7) !== 0 || !readAtomic(lane, wr, at))) break;
     }
-    ids[count] = id;
+    ids[count] = wr.wr_id;
   }
-  rows.count = count;
 }
 
 const operands = { compareAddLow: 0, compareAddHigh: 0, swapLow: 0, swapHigh: 0 };
