@@ -27,6 +27,9 @@ int firstError(std::initializer_list<int> results) {
   return 0;
 }
 
+// qemu-user lacks some options that only repeat what the bound address says.
+int ifKnown(int result) { return result == -ENOPROTOOPT ? 0 : result; }
+
 int configureIpv4(const BoundUdp& bound, const Gid& local) {
   const auto set = [&](int name, const auto& value) {
     return setSocketOption(bound.fd, IPPROTO_IP, name, value);
@@ -39,8 +42,8 @@ int configureIpv4(const BoundUdp& bound, const Gid& local) {
       set(IP_RECVERR, 1),
       set(IP_RECVTOS, 1),
       set(IP_RECVTTL, 1),
-      set(IP_MULTICAST_ALL, 0),
-      set(bound.isGroup ? IP_ADD_MEMBERSHIP : IP_MULTICAST_IF, membership),
+      ifKnown(set(IP_MULTICAST_ALL, 0)),
+      bound.isGroup ? set(IP_ADD_MEMBERSHIP, membership) : ifKnown(set(IP_MULTICAST_IF, membership)),
   });
 }
 
