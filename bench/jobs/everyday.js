@@ -79,7 +79,11 @@ export async function keepCalling(spec, path) {
 
 /** A caller that only holds its connections open. */
 export async function hold(spec, path) {
-  for (let count = 0; count < spec.open; count++) liveObjects.push(await dial(spec, path));
+  for (let count = 1; count <= spec.open; count++) {
+    const caller = liveObjects[liveObjects.push(await dial(spec, path)) - 1];
+    // A socket connects before it is accepted, and would overrun the server's backlog.
+    if (count % 100 === 0) await caller.call(payload(1));
+  }
 }
 
 const percentile = (samples, share) => samples.toSorted((a, b) => a - b)[Math.floor(share * samples.length)];
