@@ -10,3 +10,8 @@ export const loadAcquire: (words: Int32Array, index: number) => number = ORDERED
 export const storeRelease: (words: Int32Array, index: number, value: number) => void = ORDERED_BY_HARDWARE
   ? (words, index, value) => void (words[index] = value | 0)
   : (words, index, value) => void Atomics.store(words, index, value);
+
+/** The index of the lowest bit that is set. */
+export function lowestBit(word: number): number {
+  return 31 - Math.clz32(word & -word);
+}

@@ -2,6 +2,8 @@
 // link has one bit. Bit k of the root word stands for words k, k + 32, k + 64 and so on of those bits. Both sides use
 // only atomic operations.
 
+import { lowestBit } from '../base/shared-words.js';
+
 const enum BellWord {
   ROOT = 0,
   /** 1 while the owner may sit in its event loop, where only a socket wakes it. */
@@ -50,8 +52,4 @@ export class Bell {
       }
     }
   }
-}
-
-function lowestBit(word: number): number {
-  return 31 - Math.clz32(word & -word);
 }

@@ -1,5 +1,6 @@
 import { descriptorOrThrow, orThrow, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
+import { lowestBit } from '../base/shared-words.js';
 import { claimed } from './abi/layout.js';
 import { BELLS, HANDLES, HandleState, ProcessWord } from './protocol.js';
 
@@ -91,8 +92,4 @@ export class Doorbells {
     }
     return true;
   }
-}
-
-function lowestBit(bits: number): number {
-  return 31 - Math.clz32(bits & -bits);
 }
