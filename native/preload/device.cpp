@@ -18,6 +18,7 @@
 
 #include "native/preload/next.h"
 #include "native/preload/settings.h"
+#include "native/preload/ticket_lock.h"
 
 namespace soft_rdma::preload {
 namespace {
@@ -27,7 +28,7 @@ constexpr int kLowestSocket = 700;
 // How many empty polls a woken device gets to start in, before the poller takes itself to be in its way.
 constexpr uint32_t kPollsBeforeYield = 64;
 
-pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+TicketLock lock;
 std::atomic<int> socketFd = -1;
 std::atomic<ino_t> socketInode;
 std::atomic<pid_t> owner;
@@ -58,7 +59,7 @@ void disconnect() {
 }
 
 void afterFork() {
-  lock = PTHREAD_MUTEX_INITIALIZER;
+  lock.reset();
   if (processPage != nullptr) munmap(processPage, sizeof(ProcessPage));
   disconnect();
   owner = getpid();
@@ -114,12 +115,12 @@ Conversation::Conversation() {
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelState_);
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, afterFork); });
-  pthread_mutex_lock(&lock);
+  lock.lock();
 }
 
 Conversation::~Conversation() {
   const int error = errno;
-  pthread_mutex_unlock(&lock);
+  lock.unlock();
   pthread_setcancelstate(cancelState_, nullptr);
   pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
   errno = error;

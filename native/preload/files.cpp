@@ -19,10 +19,13 @@ namespace soft_rdma::preload {
 namespace {
 
 constexpr int kMaxDescriptors = 1 << 20;
+constexpr timespec kCatchUpNap{.tv_sec = 0, .tv_nsec = 100'000};
+constexpr int kCatchUpNaps = 200;
 
 // The commands that are not simply forwarded.
 constexpr uint32_t kRequestNotify = 23;
 constexpr uint32_t kPostSend = 28;
+constexpr uint32_t kDestroyId = 1;
 constexpr uint32_t kGetEvent = 12;
 struct RequestNotify {
   uint32_t command, sizes, cq, solicitedOnly;
@@ -38,6 +41,8 @@ struct Entry {
   // A descriptor can be closed behind our back, as by close_range, so an entry is checked before it is used.
   dev_t device;
   ino_t inode;
+  // The thread that last asked this channel of the connection manager for an event, or 0.
+  std::atomic<pid_t> eventThread;
 };
 
 // Null in a program that has not opened the device. Changed only within a Conversation.
@@ -73,6 +78,7 @@ int remember(Conversation& conversation, int fd, FileKind kind, uint32_t file, u
   entry.connection = connection;
   entry.device = status.st_dev;
   entry.inode = status.st_ino;
+  entry.eventThread = 0;
   entry.kind = kind;
   return connection == connectionNumber() ? conversation.ask({.ask = Ask::kName, .fd = fd, .file = file}) : 0;
 }
@@ -87,10 +93,25 @@ int adopt(Conversation& conversation) {
   return -error;
 }
 
+pid_t ownThread() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+// Linux takes so long to tear a connection down that a program's event thread has dealt with DISCONNECTED by
+// the time another destroys the id and closes the channel. Programs such as rping hang or fail otherwise.
+void letEventThreadCatchUp(Entry& entry) {
+  const pid_t thread = entry.eventThread;
+  if (thread == 0 || thread == ownThread()) return;
+  for (int nap = 0; nap < kCatchUpNaps; nap++) {
+    if (!isRunnable(thread)) return;
+    syscall(SYS_nanosleep, &kCatchUpNap, nullptr);
+  }
+  entry.eventThread = 0;  // It is busy with something else.
+}
+
 void forget(int fd) {
   Entry* entry = entryOf(fd);
   if (entry == nullptr || !ownsConnection()) return;
   const int error = errno;
+  letEventThreadCatchUp(*entry);
   Conversation conversation;
   entry->kind = FileKind::kNone;
   if (entry->connection == connectionNumber()) conversation.ask({.ask = Ask::kName, .fd = fd});
@@ -120,10 +141,12 @@ void* pointerTo(uint64_t address) {
   return reinterpret_cast<void*>(address);
 }
 
+bool blocks(int fd) { return (syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) == 0; }
+
 // A second descriptor that keeps a file open while a thread waits on it, as the kernel would. -1 if there is
 // to be no wait, or no descriptor is left.
 int hold(Conversation& conversation, int fd, const Entry& entry) {
-  if ((syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) != 0) return -1;
+  if (!blocks(fd)) return -1;
   const int copy = copyOutOfTheWay(fd);
   if (copy < 0 || remember(conversation, copy, entry.kind, entry.file, entry.connection) == 0) return copy;
   syscall(SYS_close, copy);
@@ -190,10 +213,14 @@ int awaitEvent(int fd, Bytes written) {
 }
 
 // Returns 0 or an errno.
-int command(int fd, FileKind kind, Bytes written) {
-  const bool waits = kind == FileKind::kConnectionManager && written.size >= sizeof kGetEvent &&
-                     std::memcmp(written.data, &kGetEvent, sizeof kGetEvent) == 0;
-  if (!waits) return forward(fd, written);
+int command(int fd, Entry& entry, Bytes written) {
+  uint32_t number = 0;
+  if (entry.kind == FileKind::kConnectionManager && written.size >= sizeof number)
+    std::memcpy(&number, written.data, sizeof number);
+  if (number == kDestroyId) letEventThreadCatchUp(entry);
+  if (number != kGetEvent) return forward(fd, written);
+  // A thread that does not wait cannot hang, and may well be spinning.
+  entry.eventThread = blocks(fd) ? ownThread() : 0;
   int held = -1;
   int error = forward(fd, written, &held);
   if (error != EAGAIN) return error;
@@ -227,7 +254,7 @@ void disguise(int fd, struct stat& status) {
 }
 
 SOFT_RDMA_HOOK(ssize_t, write, int fd, const void* data, size_t size) {
-  const Entry* entry = entryOf(fd);
+  Entry* entry = entryOf(fd);
   if (entry == nullptr || entry->kind == FileKind::kEvents || data == nullptr)
     return next_write()(fd, data, size);
   if (servedInMemory(*entry, {data, size})) return static_cast<ssize_t>(size);
@@ -236,7 +263,7 @@ SOFT_RDMA_HOOK(ssize_t, write, int fd, const void* data, size_t size) {
     return next_write()(fd, data, size);
   }
   const int before = errno;
-  const int error = command(fd, entry->kind, {data, size});
+  const int error = command(fd, *entry, {data, size});
   errno = error == 0 ? before : error;
   return error == 0 ? static_cast<ssize_t>(size) : -1;
 }

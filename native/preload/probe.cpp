@@ -1,10 +1,12 @@
 #include "native/preload/probe.h"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 namespace soft_rdma::preload {
 namespace {
@@ -41,6 +43,18 @@ bool isAccessible(uint64_t address, uint64_t length, bool forWriting) {
   const uint64_t start = address - address % getpagesize();
   if (syscall(SYS_madvise, start, 0, advice) != 0) return isMapped(address, end, forWriting);
   return syscall(SYS_madvise, start, end - start, advice) == 0;
+}
+
+bool isRunnable(pid_t thread) {
+  char text[64] = {};
+  std::snprintf(text, sizeof text, "/proc/self/task/%d/stat", thread);
+  const long fd = syscall(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  const long length = syscall(SYS_read, fd, text, sizeof text - 1);
+  syscall(SYS_close, fd);
+  // ID (NAME) STATE
+  const char* nameEnd = length > 0 ? std::strrchr(text, ')') : nullptr;
+  return nameEnd != nullptr && std::strncmp(nameEnd, ") R", 3) == 0;
 }
 
 }  // namespace soft_rdma::preload

@@ -67,6 +67,14 @@ describe.each([
     expect(stderr).toBe('');
   });
 
+  // Its threads race at the end, and a device that lets one overtake the other hangs it now and then.
+  test('rping ends cleanly, time after time', () =>
+    succeed(
+      `$RUN --quiet -- bash -ec '\${BIN-}rping -s -P 2>/dev/null & await "timeout 20 \${BIN-}rping -c -a 127.0.0.1 -C 1"
+        for round in $(seq 200); do \${BIN-}rping -c -a 127.0.0.1 -C 2 -V; done; kill $!'`,
+      options,
+    ));
+
   test('cmtime', async () => {
     // Debian's server never ends, and the newer program takes other options.
     const newer = `cmtime -c 50 -P 2 -b ${ADDRESS} -C ${ADDRESS}`;
