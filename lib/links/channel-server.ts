@@ -1,6 +1,5 @@
-import { closeSync, openSync } from 'node:fs';
 import { constants } from 'node:os';
-import { descriptorOrThrow, systemError, type VerbsError } from '../base/errors.js';
+import { descriptorOrThrow, orThrow, systemError, type VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
 import { reactor, type Audience } from '../runtime/reactor.js';
 import { Channel, WOULD_BLOCK } from './channel.js';
@@ -8,20 +7,17 @@ import { Channel, WOULD_BLOCK } from './channel.js';
 const ACCEPT_RETRY_US = 100_000;
 const NO_DESCRIPTOR = [-constants.errno.EMFILE, -constants.errno.ENFILE];
 
-/** Takes up a descriptor, if one is left. */
-function holdDescriptor(): number | undefined {
-  try {
-    return openSync('/', 'r');
-  } catch {
-    return undefined;
-  }
-}
-
-/** Throws EMFILE unless this many descriptors could be opened now. */
+/**
+ * Throws EMFILE unless this many descriptors, rounded up to an even number, could be opened now. It opens no file,
+ * since Node's permission model may forbid that.
+ */
 export function checkDescriptors(count: number, attempt: string): void {
-  const held = Array.from({ length: count }, holdDescriptor).filter((fd) => fd !== undefined);
-  for (const fd of held) closeSync(fd);
-  if (held.length < count) throw systemError(NO_DESCRIPTOR[0], attempt);
+  const held: number[] = [];
+  try {
+    while (held.length < count) held.push(...orThrow(native.channelPair(), attempt));
+  } finally {
+    for (const fd of held) native.close(fd);
+  }
 }
 
 /** Accepts channels at a name. It keeps no process alive, and leaves a socket file behind. */
@@ -49,16 +45,16 @@ export class ChannelServer {
   /** Keeps a descriptor spare, so that callers can be told when no other is left. `turnAway` closes the channel. */
   whenOutOfDescriptors(turnAway: (channel: Channel, why: VerbsError) => void): void {
     this.turnAway = turnAway;
-    this.spare = holdDescriptor();
+    this.holdSpare();
   }
 
   accept(): void {
     while (!this.closed) {
-      if (this.turnAway) this.spare ??= holdDescriptor();
+      if (this.turnAway) this.holdSpare();
       let result = this.acceptOne(this.onChannel);
       if (NO_DESCRIPTOR.includes(result) && this.spare !== undefined) result = this.turnOneAway(result);
       if (result >= 0) continue;
-      if (result !== WOULD_BLOCK) this.rest();
+      if (result !== WOULD_BLOCK) this.pause();
       return;
     }
   }
@@ -81,12 +77,18 @@ export class ChannelServer {
     const result = this.acceptOne((channel) =>
       this.turnAway!(channel, systemError(errno, 'accept a caller')),
     );
-    this.spare = holdDescriptor();
+    this.holdSpare();
     return result;
   }
 
+  private holdSpare(): void {
+    if (this.spare !== undefined || this.closed) return;
+    const fd = native.adoptCopy(this.fd);
+    if (fd >= 0) this.spare = fd;
+  }
+
   private freeSpare(): void {
-    if (this.spare !== undefined) closeSync(this.spare);
+    if (this.spare !== undefined) native.close(this.spare);
     this.spare = undefined;
   }
 
@@ -95,7 +97,7 @@ export class ChannelServer {
   }
 
   /** Out of descriptors, the socket would stay readable and spin the event loop. */
-  private rest(): void {
+  private pause(): void {
     reactor.unwatch(this.fd);
     this.resume.start(ACCEPT_RETRY_US);
   }
