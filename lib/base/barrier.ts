@@ -20,7 +20,7 @@ export function barrier(): void {
 }
 
 /** Does nothing for a microsecond or two, which is too short for a clock or a sleep. */
-export function dawdle(): void {
+export function spinBriefly(): void {
   for (let count = 0; count < 400; count++) Atomics.load(cell, 0);
 }
 

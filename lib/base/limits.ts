@@ -1,4 +1,4 @@
-/** Each can be reached, and one more is refused (DS-4). */
+/** What `query_device` reports. Each limit can be reached, and one more is refused. */
 export const LIMITS = {
   /** Queue pairs on one device. */
   max_qp: 65_536,

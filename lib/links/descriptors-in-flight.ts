@@ -7,7 +7,7 @@ const ALL_SOCKETS = 1 / 4;
 /** What a new link sends: its own segment, the bell, and an arena of each size. */
 const LEAST_FOR_ONE = 5;
 const MOST_NAMES = 1024;
-const WITNESS_CHECK_US = 100_000;
+const SENTINEL_CHECK_US = 100_000;
 
 function shareOfOne(): number {
   return Math.max(LEAST_FOR_ONE, native.descriptorLimit() * ONE_SOCKET);
@@ -22,9 +22,12 @@ class DescriptorsInFlight {
   private total = 0;
   /** Closing a socket takes nothing back. These were left unread at listeners, by name. */
   private readonly abandoned = new Map<string, number>();
-  /** For a listener that has half its share, one socket is kept: once that is read, so are those before it. */
-  private readonly witnesses = new Map<string, { socket: number; descriptors: number }>();
-  private readonly witnessCheck = reactor.timer(() => this.checkWitnesses());
+  /**
+   * A closed socket cannot tell whether it has been read. So once a listener has half its share, one socket is kept
+   * open as a sentinel. Listeners accept in order: when the sentinel has been read, so have those before it.
+   */
+  private readonly sentinels = new Map<string, { socket: number; descriptors: number }>();
+  private readonly sentinelCheck = reactor.timer(() => this.checkSentinels());
 
   add(socket: number): void {
     this.bySocket.set(socket, (this.bySocket.get(socket) ?? 0) + 1);
@@ -43,8 +46,8 @@ class DescriptorsInFlight {
 
   /** Whether a listener is to be treated as if its backlog were full. */
   isClogged(name: string): boolean {
-    const witnessed = this.witnessed(name);
-    return witnessed > 0 && witnessed + (this.abandoned.get(name) ?? 0) >= shareOfOne();
+    const unread = this.knownUnread(name);
+    return unread > 0 && unread + (this.abandoned.get(name) ?? 0) >= shareOfOne();
   }
 
   /** Closes a socket. `name` is that of its listener, if it was we who connected. */
@@ -58,11 +61,11 @@ class DescriptorsInFlight {
   private abandon(socket: number, name: string, unread: number): void {
     const descriptors = (this.abandoned.get(name) ?? 0) + unread;
     this.abandoned.delete(name);
-    if (descriptors >= shareOfOne() / 2 && this.witnessed(name) === 0) {
+    if (descriptors >= shareOfOne() / 2 && this.knownUnread(name) === 0) {
       reactor.unwatch(socket);
       native.channelShutDown(socket);
-      this.witnesses.set(name, { socket, descriptors });
-      this.witnessCheck.start(WITNESS_CHECK_US);
+      this.sentinels.set(name, { socket, descriptors });
+      this.sentinelCheck.start(SENTINEL_CHECK_US);
       return;
     }
     reactor.close(socket);
@@ -71,19 +74,19 @@ class DescriptorsInFlight {
     if (this.abandoned.size > MOST_NAMES) this.abandoned.delete(oldest);
   }
 
-  /** The descriptors up to a listener's witness, while that is unread. */
-  private witnessed(name: string): number {
-    const witness = this.witnesses.get(name);
-    if (witness === undefined) return 0;
-    if (native.channelHasUnread(witness.socket)) return witness.descriptors;
-    this.witnesses.delete(name);
-    native.close(witness.socket);
+  /** The descriptors up to a listener's sentinel, while that is unread. */
+  private knownUnread(name: string): number {
+    const sentinel = this.sentinels.get(name);
+    if (sentinel === undefined) return 0;
+    if (native.channelHasUnread(sentinel.socket)) return sentinel.descriptors;
+    this.sentinels.delete(name);
+    native.close(sentinel.socket);
     return 0;
   }
 
-  private checkWitnesses(): void {
-    for (const name of this.witnesses.keys())
-      if (this.witnessed(name) > 0) this.witnessCheck.start(WITNESS_CHECK_US);
+  private checkSentinels(): void {
+    for (const name of this.sentinels.keys())
+      if (this.knownUnread(name) > 0) this.sentinelCheck.start(SENTINEL_CHECK_US);
   }
 
   /** The kernel tells only whether all has been read, so this is an upper bound. */

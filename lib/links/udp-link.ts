@@ -12,8 +12,8 @@ import type { Timer } from '../core/timers.js';
 import { Arrival, type Deliver } from './format/arrival.js';
 import { BTH_BYTES, ICRC_BYTES } from './format/opcodes.js';
 import { BatchingLink } from './batching-link.js';
-import { behindPromises } from '../runtime/behind-promises.js';
 import type { Capture } from './capture.js';
+import { IdleQueue } from './idle-queue.js';
 import type { NetworkLink } from './network.js';
 import { Troubles } from './udp-troubles.js';
 import { reactor, type NetworkSource } from '../runtime/reactor.js';
@@ -78,7 +78,7 @@ function readRow(table: Int32Array, at: number, peer: Gid, envelope: Envelope): 
 }
 
 /** The receiving half of a socket: the link's own, or a multicast group's. */
-class Inlet implements NetworkSource {
+class SocketReader implements NetworkSource {
   private readonly table: Int32Array;
   private readonly memory: Memory;
   private readonly arrival: Arrival;
@@ -118,16 +118,7 @@ class Inlet implements NetworkSource {
   }
 }
 
-/** Links with delayed acknowledgements, which a program that calls `process.exit` still owes its peers. */
-const gathering = new Set<UdpLink>();
-let watchesExit = false;
-
-function flushAll(): void {
-  for (const link of gathering) link.endTurn();
-  gathering.clear();
-}
-
-const flushAllSoon = behindPromises(flushAll);
+const delayedAcks = new IdleQueue();
 
 /** RoCEv2 over an unprivileged UDP socket. */
 export class UdpLink extends BatchingLink implements NetworkLink {
@@ -143,13 +134,12 @@ export class UdpLink extends BatchingLink implements NetworkLink {
   private readonly socket: UdpSocket;
   private readonly table: Int32Array;
   readonly memory: Memory;
-  private readonly inlet: Inlet;
-  private readonly groups = new Map<string, Inlet>();
+  private readonly reader: SocketReader;
+  private readonly groups = new Map<string, SocketReader>();
   private readonly retry: Timer;
   private rows = 0;
   private sentRows = 0;
   private bytes = 0;
-  private gathers = false;
 
   constructor(
     context: Context,
@@ -164,15 +154,13 @@ export class UdpLink extends BatchingLink implements NetworkLink {
       native.close(socket.fd);
       throw new VerbsError('EMSGSIZE', `the interface's MTU of ${socket.interfaceMtu} is too small`);
     }
-    this.inlet = new Inlet(this, socket, gid);
+    this.reader = new SocketReader(this, socket, gid);
     this.bufferBytes = socket.receiveBufferBytes;
     this.port = socket.port;
     this.view = new DataView(socket.sendBytes);
     this.table = new Int32Array(socket.sendTable);
     this.memory = Memory.own(socket.sendBytes);
     this.retry = reactor.timer(() => this.onIdle());
-    if (!watchesExit) process.once('exit', flushAll);
-    watchesExit = true;
   }
 
   override get holdsPackets(): boolean {
@@ -240,14 +228,9 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     if (this.waiting.size > 0) this.awaitRoom();
   }
 
-  endTurn(): void {
-    this.gathers = false;
-    this.onIdle();
-  }
-
   join(group: Gid): void {
     const socket = openSocket(this.gid, this.port, group, this.options.offload);
-    this.groups.set(group.toString(), new Inlet(this, socket, group));
+    this.groups.set(group.toString(), new SocketReader(this, socket, group));
   }
 
   leave(group: Gid): void {
@@ -260,17 +243,13 @@ export class UdpLink extends BatchingLink implements NetworkLink {
     this.closed = true;
     this.waiting.clear();
     this.retry.stop();
-    gathering.delete(this);
+    delayedAcks.delete(this);
     this.memory.release();
-    this.inlet.close();
+    this.reader.close();
   }
 
   protected override flushSoon(): void {
-    if (this.gathers) return;
-    this.gathers = true;
-    // Behind the promises, since a caller that awaits a request may have a reply for its ACK to travel with.
-    if (gathering.size === 0) flushAllSoon();
-    gathering.add(this);
+    delayedAcks.add(this);
   }
 
   protected awaitRoom(): void {

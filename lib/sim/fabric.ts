@@ -3,13 +3,13 @@ import type { Gid } from '../base/gid.js';
 import { ROCE_PORT } from '../base/limits.js';
 import { disturb } from './faults.js';
 import type { Faults } from './options.js';
-import type { Frame, Station, Wire } from './sim-link.js';
+import type { Frame, Station, Medium } from './sim-link.js';
 import { Dice, VirtualRuntime } from './virtual-runtime.js';
 
 export type Filter = (frame: Frame, to: Station) => boolean;
 
 /** Carries packets between stations, with the faults that it is set to. */
-export class Fabric implements Wire {
+export class Fabric implements Medium {
   readonly runtime: VirtualRuntime;
   readonly filters = new Set<Filter>();
   faults: Required<Faults> = { loss: 0, duplicate: 0, reorder: 0, corrupt: 0, delayUs: 10 };

@@ -22,7 +22,8 @@ export interface Frame {
   resend: boolean;
 }
 
-export interface Wire {
+/** What carries a link's packets. */
+export interface Medium {
   carry(frame: Frame, path: Path): void;
   remove(station: Station): void;
 }
@@ -77,7 +78,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     context: Context,
     readonly gid: Gid,
     readonly mtuBytes: number,
-    private readonly wire: Wire,
+    private readonly medium: Medium,
     private readonly capture: Capture | undefined,
   ) {
     super(context, dispatcher(context));
@@ -137,7 +138,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
     this.closed = true;
     this.resumer.stop();
     this.memory.release();
-    this.wire.remove(this);
+    this.medium.remove(this);
   }
 
   protected awaitRoom(): void {
@@ -153,7 +154,7 @@ export class SimLink extends BatchingLink implements NetworkLink, Station {
       envelope.follow(path);
       const frame = frameOf(envelope, this.memory.bytes.subarray(offset, offset + bytes), resend);
       this.capture?.record(frame.ip);
-      this.wire.carry(frame, path);
+      this.medium.carry(frame, path);
     }
   }
 }

@@ -40,10 +40,10 @@ void CopyQueue::run() {
   std::atomic_thread_fence(std::memory_order_acquire);
 
   for (const Cell* cell = cells_.get() + 1; cell < end;) {
-    if (order_.settled()) cell = runTinyCopies(cell, end, chosen);
+    if (order_.isFenced()) cell = runTinyCopies(cell, end, chosen);
     if (cell < end) cell = runCommand(cell, end, chosen);
   }
-  order_.settle();
+  order_.fence();
   slots_.forgetLocations();
   std::atomic_thread_fence(std::memory_order_release);
 }
@@ -114,7 +114,7 @@ void CopyQueue::run() {
                                                    std::span<const Piece> sources, size_t bytes, bool ordered,
                                                    CopyPolicy* policy) {
   const CachelessKernel* kernel = policy != nullptr ? policy->choose(targets, sources, bytes) : nullptr;
-  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.settled() &&
+  if (kernel == nullptr && sources.size() == 1 && targets.size() == 1 && order_.isFenced() &&
       bytes < Mapping::kPrefaultBytes) {
     copyCached(targets[0].data, sources[0].data, bytes, ordered);
   } else {
@@ -156,7 +156,7 @@ bool CopyQueue::runRows(const Command& command, const Cell* spans, CopyPolicy* p
     const size_t target = sourceFirst ? row.source : row.target;
     if (source + row.bytes > from.bytes || target + row.bytes > to.bytes) [[unlikely]]
       break;
-    if (row.bytes < CopyPolicy::kTinyBytes && order_.settled()) [[likely]] {
+    if (row.bytes < CopyPolicy::kTinyBytes && order_.isFenced()) [[likely]] {
       copyCached(to.data + target, from.data + source, row.bytes, ordered);
       tinyBytes += row.bytes;
     } else {
@@ -179,7 +179,7 @@ bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
     return false;
   }
 
-  order_.settle();
+  order_.fence();
   const Operands operands = spans[1 + command.targets].operands;
   auto* word = reinterpret_cast<uint64_t*>(source[0].data);
   // These builtins are full barriers on arm64 too.
@@ -218,7 +218,7 @@ bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
     return false;
   }
 
-  order_.settle();
+  order_.fence();
   CopyFault fault = CopyFault::kNone;
   if (atomic) {
     // Atomic only among the requests that this thread runs.

@@ -43,7 +43,7 @@ void copyPiece(const Piece& target, const Piece& source, const CachelessKernel* 
   }
   if (large) {
     // The other core has to see what this one has stored.
-    order.settle();
+    order.fence();
     copyWithSecondCore(kernel, target.data, source.data, target.bytes);
   } else {
     copyCacheless(*kernel, target.data, source.data, target.bytes);
@@ -79,10 +79,10 @@ void moveAskew(uint8_t* target, const uint8_t* source, size_t bytes) {
 
 void copySge(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes,
              const CachelessKernel* kernel, bool ordered, StoreOrder& order) {
-  if (ordered && kernel == nullptr) order.settle();
-  if (!order.settled()) {
-    order.settleIfTouched(sources);
-    order.settleIfTouched(targets);
+  if (ordered && kernel == nullptr) order.fence();
+  if (!order.isFenced()) {
+    order.fenceIfTouched(sources);
+    order.fenceIfTouched(targets);
   }
   if (bytes >= Mapping::kPrefaultBytes) {
     prefault(sources);

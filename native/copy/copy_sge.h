@@ -12,7 +12,7 @@
 namespace soft_rdma {
 
 // Copies a gather list to a scatter list; each holds exactly `bytes`. A null kernel copies through the cache.
-// With `ordered`, the last kTailBytes land after everything before them. `order` must be settled afterwards.
+// With `ordered`, the last kTailBytes land after everything before them. `order` must be fenced afterwards.
 void copySge(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes,
              const CachelessKernel* kernel, bool ordered, StoreOrder& order);
 
@@ -58,7 +58,7 @@ inline constexpr size_t kStringMoveBytes = 2048;
   }
 }
 
-// What copySge does for one piece on each side, through the cache, with a settled StoreOrder.
+// What copySge does for one piece on each side, through the cache, with a fenced StoreOrder.
 [[gnu::always_inline]] inline void copyCached(uint8_t* target, const uint8_t* source, size_t bytes,
                                               bool ordered) {
   if (!ordered) {

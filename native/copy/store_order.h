@@ -44,15 +44,15 @@ template <typename Word>
 
 // A tail may land only after a fence behind the non-temporal stores before it, and that fence costs about as
 // much as copying 2 KiB. So tails wait here, in order, and share one. Nothing may touch the bytes of a
-// waiting tail before `settle`.
+// waiting tail before `fence`.
 class StoreOrder {
  public:
   void noteCacheless() { unfenced_ = true; }
-  [[nodiscard]] bool settled() const { return !unfenced_; }
+  [[nodiscard]] bool isFenced() const { return !unfenced_; }
 
   void land(const Piece& target, const uint8_t* value) {
     if (count_ == tails_.size()) flush();
-    if (settled()) {
+    if (isFenced()) {
       storeTail(target.data, value, target.bytes);
       return;
     }
@@ -63,11 +63,11 @@ class StoreOrder {
     copyTail(tail.value.data(), value, target.bytes);
   }
 
-  void settle() {
+  void fence() {
     if (unfenced_) flush();
   }
 
-  void settleIfTouched(std::span<const Piece> pieces) {
+  void fenceIfTouched(std::span<const Piece> pieces) {
     for (const Piece& piece : pieces) {
       if (count_ == 0) return;
       const uint64_t start = piece.identity();

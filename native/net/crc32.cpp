@@ -206,10 +206,6 @@ std::vector<Kernel> hardwareKernels() {
   return {{"pmull", byBlocks}};
 }
 
-#else
-
-std::vector<Kernel> hardwareKernels() { return {}; }
-
 #endif
 
 }  // namespace

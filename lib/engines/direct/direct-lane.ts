@@ -1,4 +1,4 @@
-import { dawdle } from '../../base/barrier.js';
+import { spinBriefly } from '../../base/barrier.js';
 import { CopyOp } from '../../core/memory/copy-queue.js';
 import { copyRows } from '../../core/memory/copy-rows.js';
 import { Right } from '../../core/memory/grant.js';
@@ -36,7 +36,7 @@ export class DirectLane extends Lane {
   run(): number {
     const { link, imports, peer, op, rows } = this;
     // A peer that is only just behind is worth a moment, since requests that queue up take the full way.
-    if (op.usesReceive && peer.receives?.available(1) === 0) dawdle();
+    if (op.usesReceive && peer.receives?.available(1) === 0) spinBriefly();
     let count = 0;
     try {
       // If the peer has withdrawn a key, that voids the permits.

@@ -8,7 +8,7 @@ import { native } from '../../base/native.js';
 import type { Path } from '../../core/path.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import type { Deliver } from '../format/arrival.js';
-import { dawdle, fence } from '../../base/barrier.js';
+import { spinBriefly, fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
@@ -272,7 +272,7 @@ export abstract class RingLink extends BatchingLink {
   protected look(imports: Imports, demand: Demand | undefined): boolean {
     const { ring } = imports;
     const wasOnHeels = this.isOnHeels;
-    if (wasOnHeels) dawdle();
+    if (wasOnHeels) spinBriefly();
     this.isOnHeels = false;
     if (ring.peek() === 0) {
       if (wasOnHeels) this.unanswered = 0;

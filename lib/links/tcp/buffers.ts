@@ -4,8 +4,8 @@ import { FRAME_HEADER_BYTES, MAX_BODY_BYTES } from './frames.js';
 const MAX_FRAME_BYTES = FRAME_HEADER_BYTES + MAX_BODY_BYTES;
 
 /** A link that has bytes in one of the buffers. */
-export interface Tenant {
-  /** Another link needs the buffer. */
+export interface BufferHolder {
+  /** Another link needs the buffer, so this one has to send its bytes or copy them out. */
   vacate(buffer: SharedBuffer): void;
 }
 
@@ -14,10 +14,10 @@ export class SharedBuffer {
   readonly bytes: Buffer;
   readonly view: DataView;
   readonly memory: Memory;
-  /** The tenant's bytes. */
+  /** The holder's bytes. */
   start = 0;
   end = 0;
-  tenant: Tenant | undefined = undefined;
+  holder: BufferHolder | undefined = undefined;
 
   constructor(frames: number) {
     const buffer = new ArrayBuffer(frames * MAX_FRAME_BYTES);
@@ -26,10 +26,10 @@ export class SharedBuffer {
     this.memory = Memory.own(buffer);
   }
 
-  handTo(tenant: Tenant | undefined): void {
-    if (this.start !== this.end) this.tenant?.vacate(this);
+  handTo(holder: BufferHolder | undefined): void {
+    if (this.start !== this.end) this.holder?.vacate(this);
     this.start = this.end = 0;
-    this.tenant = tenant;
+    this.holder = holder;
   }
 
   /** Makes room for the rest of the frame at `start`. */

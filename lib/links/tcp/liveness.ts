@@ -1,7 +1,7 @@
 import { native } from '../../base/native.js';
 
 /** How soon a vanished host is noticed, in milliseconds. 0 is never. */
-export interface Patience {
+export interface Timeouts {
   keepAlive: number;
   peerTimeout: number;
 }
@@ -34,7 +34,7 @@ function clamp(value: number, least: number, most: number): number {
 }
 
 /** For `tcpDuplicate`: how the kernel watches a connection that has nothing to send. */
-export function probing({ keepAlive, peerTimeout }: Patience): [number, number, number, number] {
+export function probing({ keepAlive, peerTimeout }: Timeouts): [number, number, number, number] {
   const idle = keepAlive === 0 ? 0 : clamp(keepAlive / 1000, 1, MOST_SECONDS);
   if (peerTimeout === 0) return [idle, idle, MOST_PROBES, 0];
   const interval = clamp(peerTimeout / 8000, 1, MOST_SECONDS);
@@ -51,14 +51,14 @@ export class Liveness {
   /** Since when every look has found the kernel waiting for an answer. */
   private waitingSinceMs = Infinity;
 
-  constructor(private readonly patience: Patience) {}
+  constructor(private readonly timeouts: Timeouts) {}
 
   get periodUs(): number {
-    return clamp((this.patience.peerTimeout || Infinity) / 8, 10, 500) * 1000;
+    return clamp((this.timeouts.peerTimeout || Infinity) / 8, 10, 500) * 1000;
   }
 
   hasVanished(now: Int32Array, nowMs: number): boolean {
-    const { keepAlive, peerTimeout } = this.patience;
+    const { keepAlive, peerTimeout } = this.timeouts;
     const silentMs = now[TcpState.SINCE_ACK_MS];
     const sent = now[TcpState.UNANSWERED_SEGMENTS] > 0 && now[TcpState.SINCE_SEND_MS] <= silentMs;
     if (peerTimeout === 0 || !(sent || now[TcpState.UNANSWERED_PROBES] > 0)) {

@@ -1,17 +1,11 @@
-import { behindPromises } from '../../runtime/behind-promises.js';
 import { type NetworkSource, reactor } from '../../runtime/reactor.js';
+import { IdleQueue } from '../idle-queue.js';
 
 /** Stands for all the TCP links of a thread, so that what a waiter spends on them does not grow with their number. */
 class TcpPoller implements NetworkSource {
   private readonly links = new Set<NetworkSource>();
   /** Those with an acknowledgement that waits for a reply, or in a run of sends. */
-  private readonly active = new Set<NetworkSource>();
-  private readonly onIdleSoon = behindPromises(() => {
-    this.idleQueued = false;
-    this.onIdle();
-  });
-  private idleQueued = false;
-  private watchesExit = false;
+  private readonly active = new IdleQueue();
 
   /** Has a spinning waiter read the link. */
   add(link: NetworkSource): void {
@@ -25,9 +19,6 @@ class TcpPoller implements NetworkSource {
   /** Calls the link's `onIdle` once its owner has nothing more to do. */
   awaitIdle(link: NetworkSource): void {
     this.active.add(link);
-    if (!this.idleQueued) this.onIdleSoon();
-    if (!this.watchesExit) process.once('exit', () => this.onIdle());
-    this.idleQueued = this.watchesExit = true;
   }
 
   progress(): void {
@@ -37,11 +28,7 @@ class TcpPoller implements NetworkSource {
   }
 
   onIdle(): void {
-    if (this.active.size === 0) return;
-    for (const link of this.active) {
-      this.active.delete(link);
-      link.onIdle();
-    }
+    this.active.run();
   }
 }
 

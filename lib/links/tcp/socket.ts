@@ -4,7 +4,7 @@ import { descriptorOrThrow, errnoName, VerbsError } from '../../base/errors.js';
 import { native } from '../../base/native.js';
 import { type Audience, reactor } from '../../runtime/reactor.js';
 import { type Carrier, discardInput, ENDED } from './carrier.js';
-import { Liveness, type Patience, probing, stateOf, TcpState } from './liveness.js';
+import { Liveness, type Timeouts, probing, stateOf, TcpState } from './liveness.js';
 
 /** How long the end of a stream waits for a peer that does not read. Then the kernel goes on alone. */
 export const LINGER_US = 60e6;
@@ -45,15 +45,15 @@ export class TcpSocket implements Carrier {
   /** Takes the connection from `socket`, which must not have read yet. If this throws, `socket` still has it. */
   constructor(
     socket: Socket,
-    patience: Patience,
+    timeouts: Timeouts,
     private readonly audience: Audience,
   ) {
     this.remoteAddress = socket.remoteAddress ?? 'an unknown address';
     this.remotePort = socket.remotePort;
     this.localAddress = socket.localAddress;
     this.localPort = socket.localPort;
-    this.liveness = new Liveness(patience);
-    const fd = native.tcpDuplicate(descriptorOf(socket), ...probing(patience));
+    this.liveness = new Liveness(timeouts);
+    const fd = native.tcpDuplicate(descriptorOf(socket), ...probing(timeouts));
     this.fd = descriptorOrThrow(fd, `take the connection with ${this.remoteAddress}`);
     try {
       this.watch();

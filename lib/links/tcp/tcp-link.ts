@@ -10,7 +10,7 @@ import { type NetworkSource, reactor } from '../../runtime/reactor.js';
 import { BatchingLink } from '../batching-link.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
 import { Has, KINDS, UNKNOWN_RC } from '../format/opcodes.js';
-import { type SharedBuffer, sharedBuffers, type Tenant } from './buffers.js';
+import { type SharedBuffer, sharedBuffers, type BufferHolder } from './buffers.js';
 import { type Carrier, ENDED } from './carrier.js';
 import {
   farewellFrame,
@@ -36,7 +36,7 @@ interface Borrowed {
 const STRANGER = 'does not speak as this version of soft-rdma does; do both sides agree on `tls`?';
 
 /** One RC queue pair's packets over a TCP connection. None is lost, refused for want of a receive, or sent twice. */
-export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Waiter {
+export class TcpLink extends BatchingLink implements NetworkSource, BufferHolder, Waiter {
   readonly route = 'tcp';
   readonly lossless = true;
   override readonly isStream = true;
@@ -54,7 +54,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   private qp: QueuePair | undefined = undefined;
   private readonly arrival = new Arrival(this, this.input.view, this.input.memory);
   private readonly writer: Writer;
-  /** The payloads that belong in the batch's gaps. */
+  /** Large payloads that are not copied into the output buffer, with the places left for them there. */
   private readonly borrowed: Borrowed[] = [];
   /** What had been read and not yet delivered when another link took the buffer. */
   private undelivered: Uint8Array | undefined = undefined;
@@ -83,7 +83,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     carrier.onReady = () => this.onReady();
   }
 
-  /** Once this process has died, any input makes its kernel drop what it has not transmitted. So that counts too. */
+  /** Bytes that the kernel has yet to transmit count too: it drops them if input arrives after this process has died. */
   override get holdsPackets(): boolean {
     if (this.writer.isBlocked || this.carrier.holdsBytes) return true;
     if (!this.mayBeQueued) return false;
@@ -116,7 +116,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   hasRoom(bytes: number): boolean {
     const { output } = this;
-    if (output.tenant !== this) output.handTo(this);
+    if (output.holder !== this) output.handTo(this);
     else if (output.end + FRAME_HEADER_BYTES + bytes > output.bytes.length) this.sendBatch();
     return !this.writer.isBlocked && !this.closed;
   }
@@ -162,7 +162,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
       this.stalled = false;
       this.takeInput();
       this.deliverFrames();
-      this.setWishes();
+      this.updateInterest();
       if (this.carrier.hasUnread) this.read();
     });
   }
@@ -183,7 +183,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     this.onHello = this.onEnd = () => {};
     this.waiting.clear();
     this.stopReading();
-    if (this.output.tenant === this) this.output.handTo(undefined);
+    if (this.output.holder === this) this.output.handTo(undefined);
     const drained = this.writer.close(this.socket);
     if (farewell !== undefined) this.drained = drained;
     return this.drained;
@@ -202,7 +202,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
   protected transmit(): void {
     const { output } = this;
     const { end } = output;
-    if (output.tenant !== this || end === 0) return;
+    if (output.holder !== this || end === 0) return;
     output.end = 0;
     // A small write behind a large one may be the end of the same message.
     this.mayBeQueued ||= this.lastWriteWasLarge || end >= SMALL_WRITE_BYTES;
@@ -218,7 +218,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   private write(bytes: Uint8Array, end = bytes.length): void {
     this.writer.write(bytes, end);
-    if (this.writer.isBlocked) this.setWishes();
+    if (this.writer.isBlocked) this.updateInterest();
   }
 
   /** The kernel reads large payloads from where they are. Only what it does not take is copied. */
@@ -238,7 +238,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     }
     pieces.push(bytes.subarray(start, end));
     this.writer.keepRest(pieces, this.socket.writePieces(pieces));
-    this.setWishes();
+    this.updateInterest();
   }
 
   /** If a process dies with unread input, its kernel resets the connection and drops what it has gathered. */
@@ -254,7 +254,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     if (this.writer.isBlocked) this.writer.retry();
     this.read();
     if (this.waiting.size > 0 && !this.writer.isBlocked) this.resumeWaiting();
-    this.setWishes();
+    this.updateInterest();
     if (!this.isPlain && this.gathering.run > 1) tcpPoller.awaitIdle(this);
   }
 
@@ -273,13 +273,14 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     }
   }
 
-  private setWishes(): void {
+  /** Chooses what the carrier calls `onReady` for. */
+  private updateInterest(): void {
     this.carrier.want(!this.stalled && !this.ended, this.writer.isBlocked);
   }
 
   private takeInput(): void {
     const { input, undelivered } = this;
-    if (input.tenant === this) return;
+    if (input.holder === this) return;
     input.handTo(this);
     if (undelivered === undefined) return;
     input.bytes.set(undelivered);
@@ -353,7 +354,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
 
   private end(farewell: number | undefined, failure: VerbsError | undefined): void {
     this.stopReading();
-    this.setWishes();
+    this.updateInterest();
     reactor.defer(() => this.onEnd(farewell, failure));
   }
 
@@ -363,7 +364,7 @@ export class TcpLink extends BatchingLink implements NetworkSource, Tenant, Wait
     this.undelivered = undefined;
     this.qp?.rq.removeWaiter(this);
     tcpPoller.remove(this);
-    if (input.tenant === this) input.tenant = undefined;
+    if (input.holder === this) input.holder = undefined;
   }
 }
 
