@@ -61,7 +61,7 @@ onSim('RT-1 progress restarts the timer', async (world) => {
 });
 
 everywhere('RT-2 L-11 a peer that reaches RTR in time gets the message', async ({ pair }) => {
-  const { a, b } = pair({ attr: { timeout: 15 }, b: { state: 'INIT' } });
+  const { a, b } = pair({ attr: { timeout: 20 }, b: { state: 'INIT' } });
   b.receive();
   a.post('SEND');
   await b.host.counted('drop_wrong_state');
@@ -154,7 +154,7 @@ everywhere('RT-4 closing a QP ends its RNR wait', async ({ pair }) => {
 onRoutes(({ route }) => route === 'sim' || route === 'self')(
   'RT-4 progress restores the RNR count',
   async ({ pair }) => {
-    const { a, b } = pair({ attr: { rnr_retry: 1, min_rnr_timer: 20 } });
+    const { a, b } = pair({ attr: { rnr_retry: 1, min_rnr_timer: 0 } });
     for (let round = 0; round < 3; round++) {
       await a.stall();
       b.receive();

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { EventType, QpState, WcStatus, WrOpcode } from 'soft-rdma';
 import { describe, expect, test } from 'vitest';
 import { testPeer, testSide } from './fixtures.js';
-import { resume, stop } from './inspect.js';
+import { resume, stop, until } from './inspect.js';
 import { connectSides } from './peer.js';
 import { scaled } from './scale.js';
 import { at, sgeOf } from './side.js';
@@ -125,7 +125,8 @@ describe('LB-3: receives that a peer has filled', () => {
     const qp = await sendTo(side, testPeer('process'), 5);
     expect(side.cq.poll_cq().map((wc) => wc.wr_id)).toEqual([0, 1, 2, 3]);
     expect(qp.query_qp().qp_state).toBe(QpState.ERR);
-    await expect.poll(() => events).toEqual([EventType.CQ_ERR, EventType.QP_FATAL]);
+    await until(() => events.length >= 2);
+    expect(events).toEqual([EventType.CQ_ERR, EventType.QP_FATAL]);
   });
 });
 

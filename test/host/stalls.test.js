@@ -6,7 +6,7 @@ import { Access, QpType, WcStatus, WrOpcode } from 'soft-rdma';
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../support/folder.js';
 import { testPeer, testSide } from './fixtures.js';
-import { block, resume, stop } from './inspect.js';
+import { block, resume, stop, untilIdle } from './inspect.js';
 import { connectSides } from './peer.js';
 import { at, sgeOf } from './side.js';
 
@@ -67,13 +67,19 @@ test('LB-6: a UD queue pair waits for its only destination, if that pauses brief
   const { gid, qp_num, qkey } = await paused.addQp({ qp_type: QpType.UD });
   const to = { ah: side.pd.create_ah({ dgid: gid }), remote_qpn: qp_num, remote_qkey: qkey };
   qp.connect(qp.endpoint());
-  await stop(paused);
   const send = { opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to };
-  qp.post_send(Array.from({ length: 600 }, () => send));
-  await setTimeout(100);
-  resume(paused);
-  await side.completions(600);
-  expect(side.counters().drop_no_room).toBe(0);
+  // On a busy machine the pause can last for the second after which dropping is right. Such a round says nothing.
+  for (let isBrief = false; !isBrief;) {
+    await stop(paused);
+    const [startMs, before] = [performance.now(), side.counters().drop_no_room];
+    qp.post_send(Array.from({ length: 600 }, () => send));
+    await setTimeout(100);
+    resume(paused);
+    await side.completions(600);
+    isBrief = performance.now() - startMs < 1000;
+    if (isBrief) expect(side.counters().drop_no_room).toBe(before);
+    else await untilIdle(paused);
+  }
 });
 
 test.each([
