@@ -3,7 +3,7 @@ import { Access, alloc, open_device, QpType, WcStatus, WrOpcode } from 'soft-rdm
 import { inTurn } from '../harness/compare.js';
 import { Stopwatch } from '../harness/timing.js';
 import { fillPattern, listFor } from '../harness/workload.js';
-import { failure } from './loops.js';
+import { failure } from '../../dist/cli/loops.js';
 import { useEverything } from './use-everything.js';
 
 const LINE_WORDS = 16;

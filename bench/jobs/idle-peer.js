@@ -1,6 +1,6 @@
 // A peer that sends one message to each end of a measurement, and then sleeps.
 import { open_device, QpType, WcStatus, WrOpcode } from 'soft-rdma';
-import { failure } from './loops.js';
+import { failure } from '../../dist/cli/loops.js';
 
 const device = open_device();
 const pd = device.alloc_pd();

@@ -1,10 +1,12 @@
 // One end of a measurement: a queue pair, a buffer that messages leave from and one that they land in.
 import { Access, alloc, inc_rkey, MwType, QpType, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
-import { checkPattern, fillPattern } from '../harness/workload.js';
-import { failure } from './loops.js';
+import { ABSENT_BYTE, checkPattern, fillPattern } from '../harness/workload.js';
+import { Bounce, failure, Receives } from '../../dist/cli/loops.js';
 import { fetches, isAtomic, isLocal } from './operations.js';
 
 const GRH_BYTES = 40;
+/** In a ping-pong, one send in so many is signaled. */
+const SIGNAL_EVERY = 16;
 const RIGHTS =
   Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.MW_BIND;
 
@@ -19,7 +21,7 @@ export class Side {
 
   /** `leads` says which end this is. Only the buffers that the traffic uses are allocated. */
   constructor(device, spec, leads) {
-    const { op, qpType, depth, sges, bounces } = spec;
+    const { op, depth, sges, bounces } = spec;
     this.spec = leads ? spec : { ...spec, offset: spec.offset + spec.skew };
     this.pd = device.alloc_pd();
     this.cq = device.create_cq(2 * depth + (spec.idlePeers?.count ?? 0));
@@ -29,7 +31,6 @@ export class Side {
     this.source = bounces || sends ? this.#register() : undefined;
     this.destination = bounces || !sends ? this.#register(spec.reads ? depth : 1) : undefined;
     if (this.source && !isAtomic(op)) fillPattern(this.#message(this.source));
-    this.receivedBytes = spec.size + (qpType === 'UD' ? GRH_BYTES : 0);
   }
 
   /** What the peer needs to know. */
@@ -72,25 +73,42 @@ export class Side {
     }
   }
 
-  /** Where messages that are read land, by `wr_id`. */
-  landings() {
-    const { size, depth } = this.spec;
-    return Array.from({ length: depth }, (_, i) =>
-      this.destination.buffer.subarray(i * size, (i + 1) * size),
-    );
+  /** Fills the receive queue, and gives what keeps it full. */
+  receives() {
+    const { depth, repostsSingly, reads, size, qpType } = this.spec;
+    const list = repostsSingly ? 1 : Math.min(32, Math.ceil(depth / 4));
+    // A message that is read needs a buffer of its own until then.
+    const all = this.#receiveList(reads ? depth : list);
+    const receives = new Receives(this, {
+      works: repostsSingly ? all : [all],
+      list,
+      depth,
+      headerBytes: qpType === 'UD' ? GRH_BYTES : 0,
+      read: reads ? this.#reader() : undefined,
+    });
+    receives.expect(size);
+    receives.refill();
+    return receives;
   }
 
-  /** A list of receives, all into the one buffer unless they are read. */
-  receives(length) {
-    const { reads, size } = this.spec;
-    if (reads)
-      return Array.from({ length }, (_, i) => ({
-        wr_id: i,
-        sg_list: [this.destination.sge(i * size, size)],
-      }));
-    const sg_list = entries(this.destination, this.spec, 1);
-    if (this.ah) sg_list.unshift(this.pd.reg_mr(this.#allocate(GRH_BYTES), Access.LOCAL_WRITE).sge());
-    return Array.from({ length }, () => ({ wr_id: 0, sg_list }));
+  /** This end of a ping-pong. */
+  bounce(leads, preamble) {
+    const { watches, offset, size } = this.spec;
+    const receives = watches ? undefined : this.receives();
+    const [outMark, inMark] = [this.source, this.destination].map((mr) =>
+      mr.buffer.subarray(offset + size - 1),
+    );
+    const [[usual], [signaled]] = [this.requests(1, false), this.requests(1)];
+    return new Bounce(this, {
+      leads,
+      period: SIGNAL_EVERY,
+      usual,
+      signaled,
+      preamble,
+      receives,
+      outMark,
+      inMark,
+    });
   }
 
   /** A list of requests that can be posted again and again. */
@@ -122,6 +140,29 @@ export class Side {
     if (!isAtomic(op)) return checkPattern(this.spec.watches ? message.subarray(0, size - 1) : message);
     const lastOldValue = op === 'ATOMIC_CMP_AND_SWP' ? 1 : total - 1;
     if (message.readBigUInt64LE() !== BigInt(lastOldValue)) throw new Error('an atomic gave a wrong value');
+  }
+
+  #reader() {
+    const { size, depth } = this.spec;
+    const messages = Array.from({ length: depth }, (_, i) =>
+      this.destination.buffer.subarray(i * size, (i + 1) * size),
+    );
+    return (wc) => {
+      if (messages[wc.wr_id].includes(ABSENT_BYTE)) throw new Error('wrong data arrived');
+    };
+  }
+
+  /** A list of receives, all into the one buffer unless they are read. */
+  #receiveList(length) {
+    const { reads, size } = this.spec;
+    if (reads)
+      return Array.from({ length }, (_, i) => ({
+        wr_id: i,
+        sg_list: [this.destination.sge(i * size, size)],
+      }));
+    const sg_list = entries(this.destination, this.spec, 1);
+    if (this.ah) sg_list.unshift(this.pd.reg_mr(this.#allocate(GRH_BYTES), Access.LOCAL_WRITE).sge());
+    return Array.from({ length }, () => ({ wr_id: 0, sg_list }));
   }
 
   #transfers(send_flags) {

@@ -6,7 +6,7 @@ import { Network } from 'soft-rdma/sim';
 import { startProcess, startThread } from '../harness/actors.js';
 import { countCollections, Stopwatch } from '../harness/timing.js';
 import { depthFor, listFor } from '../harness/workload.js';
-import { Bounce, Sink, Stream } from './loops.js';
+import { Sink, Stream } from '../../dist/cli/loops.js';
 import { fetches, takesReceive } from './operations.js';
 import { Side } from './side.js';
 import { useEverything } from './use-everything.js';
@@ -83,7 +83,9 @@ export async function open(spec, theirCard, theirIdle) {
   const idle = side.createIdle(spec.idleQps);
   side.connectIdle(theirIdle);
   if (preamble) side.qp.post_send(preamble);
-  const loop = spec.bounces ? new Bounce(side, false, preamble) : new Sink(side, takesReceive(spec.op));
+  const loop = spec.bounces
+    ? side.bounce(false, preamble)
+    : new Sink(side.cq, takesReceive(spec.op) ? side.receives() : undefined);
   // Where the leader reaches the memory by itself, the follower has nothing to do and sleeps.
   const isDirect = side.qp.route !== 'udp' && spec.memory === 'alloc';
   const isNeeded = spec.bounces || takesReceive(spec.op) || !(isDirect || inOneThread(spec));
@@ -211,7 +213,9 @@ export async function begin(given) {
   const { card, preamble } = prepare(side);
   const bytesPerQp = await connect(side, card, peer);
   if (spec.idlePeers) leader.actors.push(...(await addIdlePeers(side, peer)));
-  const loop = spec.bounces ? new Bounce(side, true, preamble) : new Stream(side);
+  const loop = spec.bounces
+    ? side.bounce(true, preamble)
+    : new Stream(side, side.requests(spec.list), spec.depth);
   const stopwatch = new Stopwatch(runner(loop, spec), spec.list);
   Object.assign(leader, { spec, side, peer, stopwatch, bytesPerQp });
   await peer.call('follow');

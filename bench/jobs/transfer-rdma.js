@@ -1,7 +1,7 @@
 // A long transfer by 1 MiB WRITEs. Both ends wait on the event loop, as those of transfer-tcp.js do.
 import { Access, open_device, QpType, WcStatus, WrOpcode } from 'soft-rdma';
 import { depthFor, MiB, patternPieces } from '../harness/workload.js';
-import { failure } from './loops.js';
+import { failure } from '../../dist/cli/loops.js';
 import { landingArea } from './transfer-landing.js';
 
 export { check } from './transfer-landing.js';

@@ -13,7 +13,7 @@ import {
 } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { startThread } from '../harness/actors.js';
-import { failure } from './loops.js';
+import { failure } from '../../dist/cli/loops.js';
 import { isAtomic, takesReceive } from './operations.js';
 
 const REPEATS = 6;

@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { Failure } from './errors.js';
-import type { Loop } from './loops.js';
+import type { Loop } from './driven-loops.js';
 
 /** How long the loops hold the thread before the event loop gets a turn, to bring news of the peer. */
 const SLICE_MS = 5;

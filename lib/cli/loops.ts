@@ -1,209 +1,246 @@
-// The traffic of every test. A loop never waits, so that one thread can run both ends; none makes garbage.
-import { SendFlags, WrOpcode } from '../index.js';
-import type { Request, Side } from './side.js';
+// The traffic loops of `soft-rdma perf` and of the benchmark. They use only the public API, reuse their requests and
+// completions, and allocate nothing. None waits, so one thread can run both ends.
+// Each has `take(wc)` and `advance()`, which is all that awaiting needs, and its own `step()` for polling, so that
+// no call site sees two classes.
+import { WcOpcode, WcStatus } from '../index.js';
+import type { Cq, Qp, RecvWr, SendWr, Srq, WorkCompletion } from '../index.js';
+import { Failure } from './errors.js';
 
-const MAX_LAPS = 1 << 20;
+const POLL_BATCH = 64;
+const ANY_LENGTH = -1;
 
-/** The times between events: the latest million of them. */
-export class Laps {
-  private readonly times = new Float64Array(MAX_LAPS);
-  private marks = 0;
-
-  mark(): void {
-    this.times[this.marks++ % MAX_LAPS] = performance.now();
-  }
-
-  /** In milliseconds, shortest first. */
-  sorted(): Float64Array {
-    const count = Math.max(0, Math.min(this.marks, MAX_LAPS) - 1);
-    const at = (back: number): number => this.times[(this.marks - 1 - back) % MAX_LAPS];
-    return new Float64Array(count).map((_, back) => at(back) - at(back + 1)).toSorted();
-  }
+interface Queues {
+  qp: Qp;
+  cq: Cq;
 }
 
-export interface Loop {
-  readonly side: Side;
-  /** The size of its messages. */
-  readonly size: number;
-  /** Messages or round trips finished so far. */
-  readonly count: number;
-  readonly finished: boolean;
-  /** Does what can be done now, and tells whether there was anything. */
-  step(): boolean;
-  /** Finishes as soon as it can with nothing left in flight. */
-  windDown(): void;
+export function failure(wc: WorkCompletion): Failure {
+  return new Failure(`${WcStatus[wc.status]}: ${wc.reason}`);
 }
 
-export interface StreamOptions {
-  opcode: WrOpcode;
-  size: number;
-  /** How many to send; may be `Infinity`. */
-  limit: number;
-  /** How many may be in flight. */
-  window: number;
-  /** How many go in one `post_send`; at most `window`. */
+export interface ReceivesOptions {
+  /** What each call posts, in turn: one receive, or a list of `list`. */
+  works: (RecvWr | RecvWr[])[];
   list: number;
-  /** One in so many is signaled. */
-  signalEvery: number;
-  /** Marked at the start and at each completion; meant for a window of 1. */
-  laps?: Laps;
+  depth: number;
+  /** What precedes each message, as on UD. */
+  headerBytes: number;
+  /** Looks at each message before its receive is posted again. */
+  read?: (wc: WorkCompletion) => void;
 }
 
-/** Keeps a window of requests in flight. Each atomic adds 1 to a counter that starts at 0. */
-export class Stream implements Loop {
-  readonly size: number;
+/** Keeps a receive queue full, in lists or singly, and counts what it takes. */
+export class Receives {
   count = 0;
-  private posted = 0;
-  private unsignaled = 0;
-  private limit: number;
-  private requests: Request[];
+  private readonly qp: Qp;
+  private readonly srq: Srq | undefined;
+  private readonly works: ReceivesOptions['works'];
+  private readonly list: number;
+  private readonly headerBytes: number;
+  private readonly read: ReceivesOptions['read'];
+  private bytes = ANY_LENGTH;
+  private next = 0;
+  private missing: number;
 
-  constructor(
-    readonly side: Side,
-    private readonly options: StreamOptions,
-  ) {
-    this.size = options.size;
-    this.limit = options.limit;
-    this.requests = Array.from({ length: options.list }, () => side.request(options.opcode, options.size));
-    side.completedId = 0;
+  constructor({ qp, srq }: { qp: Qp; srq?: Srq }, options: ReceivesOptions) {
+    this.qp = qp;
+    this.srq = srq;
+    this.works = options.works;
+    this.list = options.list;
+    this.headerBytes = options.headerBytes;
+    this.read = options.read;
+    this.missing = options.depth;
   }
 
-  get finished(): boolean {
-    return this.count === this.limit;
+  /** From now on, a message of any other size is an error. */
+  expect(size: number): void {
+    this.bytes = size + this.headerBytes;
+  }
+
+  take(wc: WorkCompletion): void {
+    if (wc.byte_len !== this.bytes && this.bytes !== ANY_LENGTH) throw this.wrongLength(wc);
+    this.count++;
+    this.missing++;
+    if (this.read === undefined) return;
+    this.read(wc);
+    this.refill();
+  }
+
+  refill(): void {
+    const { list, works, srq } = this;
+    for (; this.missing >= list; this.missing -= list) {
+      if (srq === undefined) this.qp.post_recv(works[this.next]);
+      else srq.post_srq_recv(works[this.next]);
+      if (++this.next === works.length) this.next = 0;
+    }
+  }
+
+  private wrongLength(wc: WorkCompletion): Failure {
+    const [got, wanted] = [wc.byte_len - this.headerBytes, this.bytes - this.headerBytes];
+    return new Failure(`received a message of ${got} bytes, not ${wanted}`);
+  }
+}
+
+/** Keeps the send queue full of signaled requests. */
+export class Stream {
+  readonly cq: Cq;
+  pending = 0;
+  protected unposted = 0;
+  protected work: SendWr | SendWr[];
+  protected list: number;
+  protected room: number;
+  private readonly qp: Qp;
+  private readonly wcs: WorkCompletion[] = [];
+
+  /** Each call posts all of `requests`, and up to `depth` are in flight. */
+  constructor({ qp, cq }: Queues, requests: SendWr[], depth: number) {
+    this.qp = qp;
+    this.cq = cq;
+    this.list = requests.length;
+    this.work = this.list === 1 ? requests[0] : requests;
+    this.room = depth;
+  }
+
+  start(count: number): void {
+    this.unposted = this.pending = count;
+    this.advance();
+  }
+
+  take(wc: WorkCompletion): void {
+    if (wc.status !== WcStatus.SUCCESS) throw failure(wc);
+    this.room++;
+    this.pending--;
+  }
+
+  advance(): void {
+    const { qp, work, list } = this;
+    for (; this.room >= list && this.unposted > 0; this.room -= list, this.unposted -= list)
+      qp.post_send(work);
   }
 
   step(): boolean {
-    const { window, list, laps } = this.options;
-    if (this.posted === 0) laps?.mark();
-    while (this.posted < this.limit && this.posted - this.count + list <= window) this.post();
-    if (!this.side.poll()) return false;
-    this.count = this.side.completedId;
-    laps?.mark();
+    const { wcs } = this;
+    const count = this.cq.poll_into(wcs, POLL_BATCH);
+    for (let i = 0; i < count; i++) this.take(wcs[i]);
+    this.advance();
+    return count > 0;
+  }
+}
+
+/** The other end of a stream. On the packet routes its polling also answers one-sided requests. */
+export class Sink {
+  private readonly wcs: WorkCompletion[] = [];
+
+  /** Without `receives`, nothing may complete here. */
+  constructor(
+    readonly cq: Cq,
+    readonly receives?: Receives,
+  ) {}
+
+  take(wc: WorkCompletion): void {
+    if (wc.status !== WcStatus.SUCCESS) throw failure(wc);
+    this.receives!.take(wc);
+  }
+
+  advance(): void {
+    this.receives!.refill();
+  }
+
+  step(): boolean {
+    const { wcs } = this;
+    const count = this.cq.poll_into(wcs, POLL_BATCH);
+    if (count === 0) return false;
+    for (let i = 0; i < count; i++) this.take(wcs[i]);
+    this.advance();
     return true;
   }
-
-  windDown(): void {
-    // One more, which is signaled and so accounts for those before it.
-    this.limit = Math.min(this.limit, this.posted + 1);
-  }
-
-  private post(): void {
-    const { opcode, window, list, signalEvery } = this.options;
-    if (this.limit - this.posted < list) this.requests = this.requests.slice(0, this.limit - this.posted);
-    const { requests } = this;
-    for (let i = 0; i < requests.length; i++) {
-      const request = requests[i];
-      request.wr_id = ++this.posted;
-      if (opcode === WrOpcode.ATOMIC_CMP_AND_SWP) {
-        request.compare_add = this.posted - 1;
-        request.swap = this.posted;
-      }
-      if (signalEvery === 1) continue;
-      const wouldClog = ++this.unsignaled + list > window && i === list - 1;
-      if (this.unsignaled === signalEvery || this.posted === this.limit || wouldClog) {
-        request.send_flags |= SendFlags.SIGNALED;
-        this.unsignaled = 0;
-      } else {
-        request.send_flags &= ~SendFlags.SIGNALED;
-      }
-    }
-    this.side.qp.post_send(list === 1 ? requests[0] : requests);
-  }
-}
-
-/** The other end of a stream. It takes SENDs, and its polling is what answers one-sided requests on packet routes. */
-export class Sink implements Loop {
-  readonly finished = false;
-  private readonly receivedBefore: number;
-
-  constructor(
-    readonly side: Side,
-    readonly size: number,
-  ) {
-    this.receivedBefore = side.received;
-  }
-
-  get count(): number {
-    return this.side.received - this.receivedBefore;
-  }
-
-  step(): boolean {
-    let busy = false;
-    // Until it is empty, to keep up with a sender that fills its whole window in one step.
-    for (let batches = 0; batches < 8 && this.side.poll(); batches++) {
-      this.side.postReceives();
-      busy = true;
-    }
-    return busy;
-  }
-
-  windDown(): void {}
 }
 
 export interface BounceOptions {
-  opcode: WrOpcode.SEND | WrOpcode.RDMA_WRITE;
-  size: number;
-  /** How many round trips; may be `Infinity`. */
-  limit: number;
-  /** This side sends the first message. */
+  /** This end sends the first message. */
   leads: boolean;
-  /** Marked once in each round trip. */
-  laps?: Laps;
+  /** Messages are numbered from 1 to this power of two, and again. The last of them is `signaled`, the others `usual`. */
+  period: number;
+  usual: SendWr;
+  signaled: SendWr;
+  /** A request to post before each message. */
+  preamble?: SendWr;
+  /** Without them the messages are plain WRITEs. */
+  receives?: Receives;
+  /** These start at the last byte of the message that leaves, and of the one that arrives. */
+  outMark: Uint8Array;
+  inMark: Uint8Array;
 }
 
-/** Answers each message with one of its own. A WRITE's last byte holds its number, which is how the peer sees it. */
-export class Bounce implements Loop {
-  readonly size: number;
-  count = 0;
+/** One end of a ping-pong. A plain WRITE has no completion at its target, which watches its last byte instead. */
+export class Bounce {
+  readonly cq: Cq;
+  readonly receives: Receives | undefined;
+  /** Round trips still to finish; the end that only answers never runs out. */
+  pending = 0;
+  protected readonly leads: boolean;
+  protected isDue = false;
+  private readonly qp: Qp;
+  private readonly wcs: WorkCompletion[] = [];
+  private readonly mask: number;
+  private readonly usual: SendWr;
+  private readonly signaled: SendWr;
+  private readonly preamble: SendWr | undefined;
+  private readonly outMark: Uint8Array;
+  private readonly inMark: Uint8Array;
   private sent = 0;
-  private limit: number;
-  private readonly request: Request;
-  private readonly receivedBefore: number;
+  private lastMark = 0;
 
-  constructor(
-    readonly side: Side,
-    private readonly options: BounceOptions,
-  ) {
-    this.size = options.size;
-    this.limit = options.limit;
-    this.request = side.request(options.opcode, options.size);
-    this.receivedBefore = side.received;
+  constructor({ qp, cq }: Queues, options: BounceOptions) {
+    this.qp = qp;
+    this.cq = cq;
+    this.receives = options.receives;
+    this.leads = options.leads;
+    this.mask = options.period - 1;
+    this.usual = options.usual;
+    this.signaled = options.signaled;
+    this.preamble = options.preamble;
+    this.outMark = options.outMark;
+    this.inMark = options.inMark;
   }
 
-  /** All messages have come and gone, though the last may not be acknowledged yet. */
-  get exchanged(): boolean {
-    return this.count >= this.limit && this.sent >= this.limit;
+  start(count: number): void {
+    this.pending = count;
+    this.isDue = true;
+    this.advance();
   }
 
-  get finished(): boolean {
-    const { qp } = this.side;
-    return this.exchanged && qp.sq_free === qp.cap.max_send_wr;
+  take(wc: WorkCompletion): void {
+    if (wc.status !== WcStatus.SUCCESS) throw failure(wc);
+    if ((wc.opcode & WcOpcode.RECV) === 0) return;
+    this.receives!.take(wc);
+    this.arrived();
+  }
+
+  advance(): void {
+    if (!this.isDue) return;
+    this.isDue = false;
+    this.sent = (this.sent & this.mask) + 1;
+    if (this.receives === undefined) this.outMark[0] = this.sent;
+    if (this.preamble !== undefined) this.qp.post_send(this.preamble);
+    this.qp.post_send(this.sent > this.mask ? this.signaled : this.usual);
+    this.receives?.refill();
   }
 
   step(): boolean {
-    const { side } = this;
-    const { opcode, leads, laps } = this.options;
-    const last = this.size - 1;
-    const before = this.count;
-    const busy = side.poll();
-    if (opcode === WrOpcode.SEND) this.count = side.received - this.receivedBefore;
-    else if (this.count < this.limit && side.destination[last] === ((this.count + 1) & 0xff)) this.count++;
-
-    const isDue = this.sent < this.limit && this.sent < this.count + (leads ? 1 : 0) && side.qp.sq_free > 0;
-    // A short receive queue must be refilled before the answer can come; a long one is refilled in rare batches.
-    side.postReceives();
-    if (isDue) {
-      if (leads && this.sent === 0) laps?.mark();
-      this.sent++;
-      if (opcode === WrOpcode.RDMA_WRITE) side.source[last] = this.sent;
-      side.qp.post_send(this.request);
+    const { wcs } = this;
+    const count = this.cq.poll_into(wcs, POLL_BATCH);
+    for (let i = 0; i < count; i++) this.take(wcs[i]);
+    if (this.receives === undefined && this.inMark[0] === (((this.lastMark & this.mask) + 1) & 0xff)) {
+      this.lastMark = this.inMark[0];
+      this.arrived();
     }
-    // Last, so that reading the clock overlaps the message's flight.
-    if (this.count > before) laps?.mark();
-    return busy || isDue;
+    const isBusy = count > 0 || this.isDue;
+    this.advance();
+    return isBusy;
   }
 
-  windDown(): void {
-    this.limit = Math.min(this.limit, Math.max(this.sent, this.count, 1));
+  protected arrived(): void {
+    this.isDue = !this.leads || --this.pending > 0;
   }
 }

@@ -6,7 +6,7 @@ import { Driver } from './driver.js';
 import { Failure, UsageError } from './errors.js';
 import type { Exchange } from './exchange.js';
 import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, meet, readMtu } from './hosts.js';
-import { Bounce } from './loops.js';
+import { DrivenBounce } from './driven-loops.js';
 import { DONE, PINGPONG_ADDRESS, type QpAddress } from './records.js';
 import { checkDatagramFits, type PathOptions, QP_TYPES, Side } from './side.js';
 
@@ -95,12 +95,12 @@ async function play(
   const sizes = { outBytes: bytes, inBytes: bytes, inlineBytes: 0 };
   const side = new Side(device, { qpType, memory: 'alloc', txDepth: 16, rxDepth, ...sizes });
   fillMessage(side.source);
-  side.expectedBytes = bytes;
+  side.receives.expect(bytes);
 
   const ours = side.address();
   const theirs = await introduce(side, exchange, { mtu, sl });
   console.log(`  local address:  ${describe(ours)}\n  remote address: ${describe(theirs)}`);
-  const loop = new Bounce(side, {
+  const loop = new DrivenBounce(side, {
     opcode: WrOpcode.SEND,
     size: bytes,
     limit: iterations,

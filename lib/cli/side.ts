@@ -1,9 +1,10 @@
-import { Access, alloc, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode } from '../index.js';
-import type { Ah, Cq, Device, Mr, Mtu, Pd, Qp, RecvWr, SendWr, WorkCompletion } from '../index.js';
+import { Access, alloc, QpType, SendFlags, WrOpcode } from '../index.js';
+import type { Ah, Cq, Device, Mr, Mtu, Pd, Qp, SendWr } from '../index.js';
 import { GRH_BYTES } from '../base/limits.js';
 import { mtuBytes } from '../verbs/port.js';
-import { Failure, UsageError } from './errors.js';
+import { UsageError } from './errors.js';
 import { checkReachable } from './hosts.js';
+import { Receives } from './loops.js';
 import type { Keys, QpAddress } from './records.js';
 
 /** The Q_Key of perftest and ibv_ud_pingpong alike. */
@@ -12,7 +13,6 @@ const QKEY = 0x11111111;
 /** perftest spreads small messages over a page, and of the two sides' pages takes the larger. */
 export const PAGE_BYTES = 65_536;
 
-const POLL_BATCH = 64;
 const RECEIVE_BATCH = 32;
 const ALL_RIGHTS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC;
 
@@ -53,18 +53,9 @@ export class Side {
   readonly destination: Buffer;
   readonly sourceMr: Mr;
   readonly destinationMr: Mr;
-  /** Messages received so far. */
-  received = 0;
-  /** The `wr_id` of the latest send to complete. */
-  completedId = 0;
-  /** What every received message must measure, if that is known. */
-  expectedBytes: number | undefined;
+  readonly receives: Receives;
 
   private readonly pd: Pd;
-  private readonly completions: WorkCompletion[] = [];
-  private readonly receives: RecvWr[];
-  private readonly headerBytes: number;
-  private receivesMissing: number;
   private peer: Partial<Keys> = {};
   private ah: Ah | undefined;
 
@@ -74,7 +65,6 @@ export class Side {
   ) {
     const { qpType, memory, outBytes, inBytes, txDepth, rxDepth, inlineBytes } = options;
     const allocate = memory === 'alloc' ? alloc : (length: number) => Buffer.alloc(length);
-    this.headerBytes = qpType === 'UD' ? GRH_BYTES : 0;
     this.pd = device.alloc_pd();
     this.cq = device.create_cq(txDepth + rxDepth);
     this.qp = this.pd.create_qp({
@@ -90,9 +80,10 @@ export class Side {
 
     const sg_list = [this.destinationMr.sge()];
     if (qpType === 'UD') sg_list.unshift(this.pd.reg_mr(allocate(GRH_BYTES), Access.LOCAL_WRITE).sge());
-    const batch = Math.max(1, Math.min(RECEIVE_BATCH, rxDepth >> 2));
-    this.receives = Array.from({ length: batch }, () => ({ wr_id: 0, sg_list }));
-    this.receivesMissing = rxDepth;
+    const list = Math.max(1, Math.min(RECEIVE_BATCH, rxDepth >> 2));
+    const works = [Array.from({ length: list }, () => ({ wr_id: 0, sg_list }))];
+    const headerBytes = qpType === 'UD' ? GRH_BYTES : 0;
+    this.receives = new Receives(this, { works, list, depth: rxDepth, headerBytes });
   }
 
   /** The device's network address if it has one, and otherwise its same-host GID. */
@@ -116,7 +107,7 @@ export class Side {
     this.qp.connect({ qp_num, psn, gid, udp_port, mtu }, attributes[qpType]);
     if (qpType === 'UD') this.ah = this.pd.create_ah({ dgid: gid, udp_port, sl });
     this.peer = peer;
-    this.postReceives();
+    this.receives.refill();
   }
 
   /** A signaled request that moves `size` bytes between this side's memory and the peer's. */
@@ -126,7 +117,7 @@ export class Side {
     const { addr = 0n, rkey, qp_num } = this.peer;
     // oxlint-disable-next-line typescript/no-unsafe-type-assertion -- it has the fields of every opcode
     return {
-      wr_id: 0,
+      wr_id: 1,
       opcode,
       sg_list: [(gathers ? this.sourceMr : this.destinationMr).sge(0, size)],
       send_flags: SendFlags.SIGNALED | (inline ? SendFlags.INLINE : 0),
@@ -138,32 +129,6 @@ export class Side {
       remote_qpn: qp_num,
       remote_qkey: QKEY,
     } as Request;
-  }
-
-  /** Takes and checks a batch of completions, and tells whether there were any. */
-  poll(): boolean {
-    const count = this.cq.poll_into(this.completions, POLL_BATCH);
-    for (let i = 0; i < count; i++) {
-      const wc = this.completions[i];
-      if (wc.status !== WcStatus.SUCCESS) throw new Failure(`${WcStatus[wc.status]}: ${wc.reason}`);
-      if (wc.opcode === WcOpcode.RECV) this.countReceive(wc.byte_len - this.headerBytes);
-      else this.completedId = wc.wr_id;
-    }
-    return count > 0;
-  }
-
-  postReceives(): void {
-    for (; this.receivesMissing >= this.receives.length; this.receivesMissing -= this.receives.length) {
-      this.qp.post_recv(this.receives);
-    }
-  }
-
-  private countReceive(length: number): void {
-    if (this.expectedBytes !== undefined && length !== this.expectedBytes) {
-      throw new Failure(`received a message of ${length} bytes, not ${this.expectedBytes}`);
-    }
-    this.received++;
-    this.receivesMissing++;
   }
 }
 

@@ -4,7 +4,7 @@ import { mtuBytes } from '../../verbs/port.js';
 import { type DriveOptions, Driver } from '../driver.js';
 import { Failure, PeerLeft } from '../errors.js';
 import type { Exchange } from '../exchange.js';
-import { Bounce, Laps, type Loop, Sink, Stream } from '../loops.js';
+import { DrivenBounce, Laps, type Loop, DrivenSink, DrivenStream } from '../driven-loops.js';
 import { KEYS, type Keys, MTU, NOTE, SYSTEM_SIZE, VERSION } from '../records.js';
 import { PAGE_BYTES, Side } from '../side.js';
 import { bounces, latencyOf, type Length, opcodeOf, rates, type Row, type Test, USE_RUN } from './test.js';
@@ -100,7 +100,7 @@ export class Session {
     const limit = length.iterations ?? Infinity;
     const loop = bounces(test)
       ? this.bounce(size, limit, leads, laps)
-      : new Stream(side, { opcode: opcodeOf(test), size, limit, laps, ...this.pacing(size) });
+      : new DrivenStream(side, { opcode: opcodeOf(test), size, limit, laps, ...this.pacing(size) });
     const seconds = await this.drive(loop, {
       seconds: length.seconds,
       until: () => {
@@ -114,12 +114,12 @@ export class Session {
 
   /** The server's traffic for one size. */
   responder(size: number, limit = Infinity, leads = false): Loop {
-    return bounces(this.test) ? this.bounce(size, limit, leads) : new Sink(this.side, size);
+    return bounces(this.test) ? this.bounce(size, limit, leads) : new DrivenSink(this.side, size);
   }
 
   /** Runs the server's traffic until the client takes its next step. */
   async serve(loop: Loop, until = () => this.exchange.hasNews): Promise<void> {
-    const isIdle = loop instanceof Sink && this.route === 'self' && this.test.operation !== 'send';
+    const isIdle = loop instanceof DrivenSink && this.route === 'self' && this.test.operation !== 'send';
     if (isIdle) return;
     await this.drive(loop, { waitsForever: true, until });
     while (loop.step());
@@ -129,9 +129,9 @@ export class Session {
     return this.driver.run(loop, { ...options, events: this.test.events });
   }
 
-  private bounce(size: number, limit: number, leads: boolean, laps?: Laps): Bounce {
+  private bounce(size: number, limit: number, leads: boolean, laps?: Laps): DrivenBounce {
     const opcode = this.test.operation === 'send' ? WrOpcode.SEND : WrOpcode.RDMA_WRITE;
-    return new Bounce(this.side, { opcode, size, limit, leads, laps });
+    return new DrivenBounce(this.side, { opcode, size, limit, leads, laps });
   }
 
   private pacing(size: number): { window: number; list: number; signalEvery: number } {

@@ -1,6 +1,6 @@
 import { WrOpcode } from '../../base/constants.js';
 import type { Mtu } from '../../index.js';
-import type { Laps } from '../loops.js';
+import type { Laps } from '../driven-loops.js';
 import type { QpTypeName } from '../side.js';
 
 export const OPERATIONS = ['send', 'write', 'read', 'atomic'] as const;

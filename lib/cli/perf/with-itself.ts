@@ -28,7 +28,7 @@ class Contents {
     this.pattern = createHash('shake128', { outputLength }).update(String(round)).digest();
     source.subarray(0, size).fill(this.pattern);
     destination.subarray(0, size).fill(0);
-    session.side.expectedBytes = size;
+    session.side.receives.expect(size);
   }
 
   /** Whether this side's memory is as `count` messages should have left it. */

@@ -1,7 +1,7 @@
 // A run with one of perftest's programs. They tell each other neither sizes nor counts, and keep in step only by
 // barriers, which each program places differently.
 import { Failure, PeerLeft } from '../errors.js';
-import { Bounce, type Loop } from '../loops.js';
+import { DrivenBounce, type Loop } from '../driven-loops.js';
 import { DONE, REPORT_COUNT, REPORT_RATE } from '../records.js';
 import type { Session } from './session.js';
 import { type Length, type Row, type Served, USE_RUN } from './test.js';
@@ -89,7 +89,7 @@ async function follow(
 
 /** ib_write_lat may be gone before it has acknowledged our last message. */
 function leftAtTheEnd({ exchange }: Session, loop: Loop): boolean {
-  return exchange.ended && loop instanceof Bounce && loop.exchanged;
+  return exchange.ended && loop instanceof DrivenBounce && loop.exchanged;
 }
 
 export async function measure(
