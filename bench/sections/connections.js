@@ -4,13 +4,14 @@ import { compare, verdict, versusTable } from '../harness/compare.js';
 import { MiB } from '../harness/workload.js';
 import { MESSENGERS } from '../jobs/messengers.js';
 
-const ZEROMQ_LIMIT_MS = 30_000;
+/** Over twice what a run takes. */
+const zeromqLimitMs = ({ callers = 0 }) => 12_000 + 300 * callers;
 
 /** About one run of zeromq in ten stalls for good, and is repeated. No other way gets a second try. */
 export async function runWay(job, spec, context, triesLeft = 3) {
   if (spec.way !== 'zeromq' || triesLeft === 1) return runJob(job, spec, context);
   try {
-    return await runJob(job, spec, { ...context, limitMs: ZEROMQ_LIMIT_MS });
+    return await runJob(job, spec, { ...context, limitMs: zeromqLimitMs(spec) });
   } catch {
     context.note('zeromq stalled in a round, which was repeated.');
     return runWay(job, spec, context, triesLeft - 1);

@@ -115,25 +115,36 @@ function tablesFor(sizes) {
   ];
 }
 
+async function rowsOf(table, label, route, work, context) {
+  const id = `${table.id}: ${label}`;
+  if (!context.selects(id)) return [];
+  context.progress(id);
+  const ends = await attempt(id, context, () => withEnds(route, context, work));
+  if (ends.error) return [{ label, cells: table.columns.map(() => ends) }];
+  return ends.map(([end, values]) => ({
+    label: `${label}, ${end}`,
+    cells: values.map((value) => ({ value })),
+  }));
+}
+
 export async function* footprint(context) {
   const sizes = context.quick ? QUICK : FULL;
   for (const { works, ...table } of tablesFor(sizes)) {
     const rows = [];
     for (const [name, routes, work] of works) {
       for (const route of routes) {
-        const label = `${name}, ${route}`;
-        const id = `${table.id}: ${label}`;
-        if (!context.selects(id)) continue;
-        context.progress(id);
-        const ends = await attempt(id, context, () =>
-          withEnds(route, context, (...calls) => work(...calls, sizes)),
+        const measured = rowsOf(
+          table,
+          `${name}, ${route}`,
+          route,
+          (...calls) => work(...calls, sizes),
+          context,
         );
-        if (ends.error) rows.push({ label, cells: table.columns.map(() => ends) });
-        else
-          for (const [end, values] of ends)
-            rows.push({ label: `${label}, ${end}`, cells: values.map((value) => ({ value })) });
+        // These mostly sleep, and only their memory is measured, so their routes run side by side.
+        rows.push(work === outrun ? measured : await measured);
       }
+      await Promise.all(rows);
     }
-    yield { kind: 'grid', ...table, rows };
+    yield { kind: 'grid', ...table, rows: (await Promise.all(rows)).flat() };
   }
 }
