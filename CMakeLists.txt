@@ -28,23 +28,29 @@ target_compile_options(soft-rdma PRIVATE -Wall -Wextra -fno-plt -ffunction-secti
 find_package(Threads REQUIRED)
 target_link_libraries(soft-rdma PRIVATE Threads::Threads)
 # nodelete: Node unloads an addon with the last Worker that used it, while process-wide state is still in use.
-target_link_options(soft-rdma PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+target_link_options(soft-rdma PRIVATE LINKER:-z,nodelete LINKER:--gc-sections
+  LINKER:--version-script,${PROJECT_SOURCE_DIR}/binding/exports.map)
 
 # What `soft-rdma run` preloads. It enters other people's programs, so it needs only libc and is never sanitized.
-file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*.cpp)
-add_library(soft-rdma-preload MODULE ${preload_sources})
-set_target_properties(soft-rdma-preload PROPERTIES
-  PREFIX ""
-  CXX_STANDARD 20
-  CXX_STANDARD_REQUIRED ON
-  CXX_EXTENSIONS OFF
-  CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON
-  EXPORT_COMPILE_COMMANDS ON)
-target_include_directories(soft-rdma-preload PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(soft-rdma-preload PRIVATE -Wall -Wextra -fno-exceptions -fno-rtti -fno-threadsafe-statics)
-target_link_libraries(soft-rdma-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(soft-rdma-preload PRIVATE LINKER:--as-needed LINKER:-z,now LINKER:-z,defs)
+# It relies on glibc's symbol versions.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__GLIBC__ features.h SOFT_RDMA_GLIBC)
+if(SOFT_RDMA_GLIBC)
+  file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*.cpp)
+  add_library(soft-rdma-preload MODULE ${preload_sources})
+  set_target_properties(soft-rdma-preload PROPERTIES
+    PREFIX ""
+    CXX_STANDARD 20
+    CXX_STANDARD_REQUIRED ON
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON
+    EXPORT_COMPILE_COMMANDS ON)
+  target_include_directories(soft-rdma-preload PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(soft-rdma-preload PRIVATE -Wall -Wextra -fno-exceptions -fno-rtti -fno-threadsafe-statics)
+  target_link_libraries(soft-rdma-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(soft-rdma-preload PRIVATE LINKER:--as-needed LINKER:-z,now LINKER:-z,defs)
+endif()
 
 if(SOFT_RDMA_SANITIZE)
   # The vptr check opens a pipe, and so reports false errors in the tests that run out of descriptors.

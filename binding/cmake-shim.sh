@@ -3,4 +3,5 @@
 set -e
 cmake-js build --parallel "$(nproc)"
 # prebuildify then moves the addon to the same folder. install makes a new file, which harms no running program.
-install -D -s -t "prebuilds/linux-$(node -p process.arch)" build/Release/soft-rdma-preload.so
+preload=build/Release/soft-rdma-preload.so
+if [ -e $preload ]; then install -D -s -t "prebuilds/linux-$(node -p process.arch)" $preload; fi

@@ -24,6 +24,23 @@ function explain(cause: unknown): string {
   );
 }
 
+/** The other C library that Node runs on is musl. This takes some milliseconds. */
+export function hasGlibc(): boolean {
+  return 'glibcVersionRuntime' in Object(process.report.getReport()).header;
+}
+
+function loadBinary(): Native {
+  const require = createRequire(join(packageRoot, 'package.json'));
+  const file: string = require('node-gyp-build').path(packageRoot);
+  try {
+    return require(file);
+  } catch (error) {
+    // node-gyp-build knows musl only on Alpine.
+    if (Object(error).code !== 'ERR_DLOPEN_FAILED' || hasGlibc()) throw error;
+    return require(file.replace(/glibc\.node$/, 'musl.node'));
+  }
+}
+
 function load(): Native {
   if (process.platform !== 'linux') {
     throw new Error(`soft-rdma runs only on Linux, and this is ${process.platform}.`);
@@ -32,10 +49,7 @@ function load(): Native {
     if (key in process.versions) throw new Error(`soft-rdma runs only on Node.js, and not on ${runtime}.`);
   }
   try {
-    const loadBinary: (root: string) => Native = createRequire(join(packageRoot, 'package.json'))(
-      'node-gyp-build',
-    );
-    return loadBinary(packageRoot);
+    return loadBinary();
   } catch (cause) {
     throw new Error(explain(cause), { cause });
   }

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { cpSync, mkdtempSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { availableParallelism, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { packageRoot } from '../base/package-root.js';
@@ -18,7 +18,7 @@ function cmake(...words: string[]): void {
   }
 }
 
-/** Compiles the addon into the file `output`, and the preloaded library beside it. `variables` are given to CMake. */
+/** Compiles the addon into the file `output`, and for glibc the preloaded library beside it. `variables` go to CMake. */
 export function compileAddon(output: string, variables: Record<string, string> = {}): void {
   const headers = ['node-addon-api', 'node-api-headers/include'].map((name) =>
     join(packageRoot, 'dist/third-party', name),
@@ -36,6 +36,7 @@ export function compileAddon(output: string, variables: Record<string, string> =
     cmake('--build', folder, '--parallel', String(availableParallelism()));
     const files = { 'soft-rdma.node': output, [PRELOAD_FILE]: join(dirname(output), PRELOAD_FILE) };
     for (const [built, file] of Object.entries(files)) {
+      if (built === PRELOAD_FILE && !existsSync(join(folder, built))) continue;
       // A new file, so that a process that has the old one loaded is not harmed.
       rmSync(file, { force: true });
       cpSync(join(folder, built), file);

@@ -1,6 +1,10 @@
 import { spawnSync } from 'node:child_process';
+import { copyFileSync, mkdirSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
+import { temporaryFolder } from '../support/folder.js';
 
 const loaderUrl = JSON.stringify(new URL('../../dist/base/native.js', import.meta.url));
 
@@ -59,4 +63,29 @@ test('a parent that never loads the addon outlives the Workers that do', () => {
       await worker.terminate();
     }`);
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
+});
+
+describe('on musl', () => {
+  const onMusl = 'process.report.getReport = () => ({ header: {} });';
+
+  test("a prebuild for glibc that does not load gives way to musl's", () => {
+    const root = temporaryFolder();
+    const folder = join(root, `prebuilds/linux-${process.arch}`);
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(join(folder, 'soft-rdma.glibc.node'), 'not for this system');
+    const addon = createRequire(import.meta.url)('node-gyp-build').path(
+      fileURLToPath(new URL('../..', import.meta.url)),
+    );
+    copyFileSync(addon, join(folder, 'soft-rdma.musl.node'));
+    const env = { SOFT_RDMA_PREBUILD: root, LIBC: 'glibc' };
+    expect(runModule(`${onMusl} await import(${loaderUrl});`, env)).toMatchObject({ status: 0, stderr: '' });
+  });
+
+  test('`run` says that it needs glibc', () => {
+    const main = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+    const words = ['--import', `data:text/javascript,${onMusl}`, main, 'run', 'true'];
+    const { status, stderr } = spawnSync(process.execPath, words, { encoding: 'utf8' });
+    expect(stderr).toContain('`run` needs glibc, and this system has musl');
+    expect(status).toBe(1);
+  });
 });

@@ -4,7 +4,7 @@ import { existsSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { constants, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
-import { native } from '../../base/native.js';
+import { hasGlibc, native } from '../../base/native.js';
 import { packageRoot } from '../../base/package-root.js';
 import { exit } from '../exit.js';
 import type { RunOptions } from '../../uverbs/control.js';
@@ -78,6 +78,8 @@ function readOptions(args: string[]): RunOptions {
 }
 
 function findLibrary(): string {
+  if (!hasGlibc())
+    throw new Failure('`run` needs glibc, and this system has musl; use an image such as node:22-slim');
   const addon: string = createRequire(import.meta.url)('node-gyp-build').path(packageRoot);
   const library = join(dirname(addon), PRELOAD_FILE);
   if (existsSync(library)) return library;
