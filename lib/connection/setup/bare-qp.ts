@@ -10,6 +10,7 @@ import { ConnectionManager } from '../../cm/manager.js';
 import type { CmConnection, CmSide } from '../../cm/cm-connection.js';
 import { CmKind, privateDataRoom, RejectReason } from '../../cm/cm-messages.js';
 import { Deferred } from '../../base/deferred.js';
+import { checkAttr } from './check-attr.js';
 import { DeviceUse } from './devices.js';
 import { servePort } from '../listen.js';
 import { Backlog, Listener, type RoceAddress } from '../listener.js';
@@ -169,6 +170,7 @@ export async function connectQp(qp: Qp, options: ConnectQpOptions): Promise<QpCo
     1,
   );
   const side = sideOf(qp, options, CmKind.REQ);
+  checkAttr(qp, side.attr);
   const manager = ConnectionManager.of(qp.pd.device);
   return handshake(qp, options, describe(place), async (attempt) => {
     const call = manager.call(await attempt.wait(resolveCallee(place.host)), place.udpPort);
