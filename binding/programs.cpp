@@ -98,8 +98,8 @@ Napi::Value pinForeign(Info info, Slots& slots) {
   Slot slot;
   slot.foreign = {processArgument(info, slots), sizeArgument(info, 1), sizeArgument(info, 2)};
   uint8_t first = 0;
-  if (slot.foreign.bytes > 0 && !slot.foreign.process->read(slot.foreign.address, &first, 1))
-    return number(info, -EPERM);
+  const ForeignExtent probe{slot.foreign.address, &first, 1};
+  if (slot.foreign.bytes > 0 && slot.foreign.process->read({&probe, 1}) == 0) return number(info, -EPERM);
   return number(info, slots.add(std::move(slot)));
 }
 

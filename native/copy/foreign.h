@@ -9,6 +9,16 @@
 
 namespace soft_rdma {
 
+// The most copies that one system call makes.
+inline constexpr size_t kMostExtents = 32;
+
+// Bytes of another process, and the place in this one that they come from or go to.
+struct ForeignExtent {
+  uint64_t address;
+  uint8_t* local;
+  size_t bytes;
+};
+
 // Another process, whose memory is reached by system calls. Any access can fail.
 class ForeignProcess {
  public:
@@ -23,12 +33,18 @@ class ForeignProcess {
   // That exec has failed.
   void recallPid() { execs_ -= execs_ > 0 ? 1 : 0; }
 
-  bool read(uint64_t address, uint8_t* into, size_t bytes);
-  // With `ordered`, the last 8 bytes land last.
-  bool write(uint64_t address, const uint8_t* from, size_t bytes, bool ordered);
+  // These take up to kMostExtents, and return how many were moved whole. They stop at the first that fails.
+  size_t read(std::span<const ForeignExtent> extents) { return transfer(false, extents, false); }
+  // With `ordered`, each lands after the one before it, and its last 8 bytes land last.
+  size_t write(std::span<const ForeignExtent> extents, bool ordered) {
+    return transfer(true, extents, ordered);
+  }
 
  private:
-  bool transfer(bool writes, uint64_t address, uint8_t* local, size_t bytes, size_t tailBytes);
+  size_t transfer(bool writes, std::span<const ForeignExtent> extents, bool ordered);
+  [[nodiscard]] ssize_t transferByPid(bool writes, std::span<const ForeignExtent> extents,
+                                      bool ordered) const;
+  [[nodiscard]] bool transferByFile(bool writes, const ForeignExtent& extent, bool ordered) const;
 
   // 0 once process_vm_readv has been refused.
   pid_t pid_;
@@ -49,5 +65,18 @@ enum class CopyFault : uint8_t { kNone, kSource, kTarget };
 // Both lists hold `bytes` exactly.
 CopyFault copyAcross(std::span<const AnyPiece> targets, std::span<const AnyPiece> sources, size_t bytes,
                      bool ordered);
+
+// A copy between two offsets.
+struct RowAcross {
+  uint32_t target;
+  uint32_t source;
+  uint32_t bytes;
+};
+
+// Makes up to kMostExtents copies that lie within `to` and `from`, of which at least one is another
+// process's, with as few system calls as it can. A source may be read before earlier rows have landed, as an
+// adapter's may. Returns how many landed before the first that failed.
+size_t copyRowsAcross(const AnyPiece& to, const AnyPiece& from, std::span<const RowAcross> rows,
+                      bool ordered);
 
 }  // namespace soft_rdma

@@ -3,6 +3,7 @@ import { invalid } from '../../base/errors.js';
 import type { Gid } from '../../base/gid.js';
 import { LIMITS } from '../../base/limits.js';
 import type { QueuePair } from '../../core/queues/queue-pair.js';
+import { slotsFor } from '../../core/queues/receive-ring.js';
 import { groupAddress } from '../../links/network.js';
 import { integer } from '../../verbs/arguments.js';
 import type { QpAttr, QpCap } from '../../verbs/attributes.js';
@@ -65,9 +66,12 @@ export class UserQp {
     });
     const { qp_num: qpn } = this.qp;
     this.core = nic.device.context.queuePairs.get(qpn)!;
+    const undo = [() => this.qp.close()];
     try {
       const ring = makeSendRing(context.rings, cap.max_send_wr, cap.max_inline_data);
+      undo.push(() => ring.free());
       this.sends = new SendFeed(ring, this.qp, init.sq_sig_all !== 0, context);
+      undo.push(() => this.sends.close());
       this.receives = this.srq
         ? undefined
         : new ReceiveFeed(
@@ -76,11 +80,11 @@ export class UserQp {
             nic.agenda,
             context,
           );
-      this.reserve(1);
     } catch (error) {
-      this.qp.close();
+      for (const step of undo) step();
       throw error;
     }
+    this.reserve(1);
     this.events = context.forwardEvents(this.qp, init.user_handle, () => this.perform());
     for (const cq of [this.sendCq, this.recvCq]) cq.users.set(qpn, this);
     nic.router.runOfQp.set(qpn, run);
@@ -191,7 +195,7 @@ export class UserQp {
     for (const cq of [this.sendCq, this.recvCq]) cq.users.delete(qpn);
     this.purge();
     this.reserve(-1);
-    this.sends.ring.free();
+    this.sends.close();
     this.receives?.close();
   }
 
@@ -234,7 +238,7 @@ export class UserQp {
 /** As on Linux, a queue pair gets all that its rings have room for. */
 function roundUp(init: Init, hasSrq: boolean): QpCap {
   const depth = (name: 'max_send_wr' | 'max_recv_wr'): number =>
-    2 ** (32 - Math.clz32(integer(`cap.${name}`, init[name], 0, MAX_QP_WR) || 1)) - 1;
+    slotsFor((integer(`cap.${name}`, init[name], 0, MAX_QP_WR) || 1) + 1) - 1;
   const sendSge = integer('cap.max_send_sge', init.max_send_sge, 0, LIMITS.max_sge) || 1;
   const inline = integer('cap.max_inline_data', init.max_inline_data, 0, LIMITS.max_inline_data);
   return {
