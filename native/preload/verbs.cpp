@@ -2,6 +2,7 @@
 // its own handle, works too: it loses only what is added here.
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,23 @@ struct Context {
   Poll pollCq;
   void* laterOperations[20];
   int commandFd;
+};
+
+// The start of struct ibv_cq_ex.
+struct ExtendedQueue {
+  void* owners[3];
+  uint32_t handle, entries;
+  pthread_mutex_t mutex;
+  pthread_cond_t condition;
+  uint32_t eventCounts[2], mask, status;
+  uint64_t requestId;
+  int (*startPoll)(ExtendedQueue* cq, void* attributes);
+};
+
+// The end of struct verbs_context, which lies just before the ibv_context and is as fixed.
+struct ExtendedOperations {
+  ExtendedQueue* (*createCq)(Context* context, void* attributes);
+  void* others[14];
 };
 
 // struct ibv_pd and struct ibv_mr.
@@ -63,6 +81,8 @@ struct Reregistration {
 };
 
 std::atomic<Poll> providersPoll;
+std::atomic<decltype(ExtendedQueue::startPoll)> providersStartPoll;
+std::atomic<decltype(ExtendedOperations::createCq)> providersCreateCq;
 
 int poll(void* cq, int most, Completion* completions) {
   while (const int count = providersPoll.load(std::memory_order_relaxed)(cq, most, completions)) {
@@ -74,6 +94,23 @@ int poll(void* cq, int most, Completion* completions) {
   if (deviceHasDied()) return -EIO;
   giveWay();
   return 0;
+}
+
+int startPoll(ExtendedQueue* cq, void* attributes) {
+  const int error = providersStartPoll.load(std::memory_order_relaxed)(cq, attributes);
+  if (error != ENOENT) return error;
+  if (deviceHasDied()) return EIO;
+  giveWay();
+  return ENOENT;
+}
+
+ExtendedQueue* createExtendedQueue(Context* context, void* attributes) {
+  ExtendedQueue* cq = providersCreateCq.load()(context, attributes);
+  if (cq != nullptr) {
+    providersStartPoll = cq->startPoll;
+    cq->startPoll = startPoll;
+  }
+  return cq;
 }
 
 // The library is not among the global ones if a plug-in brought it in.
@@ -96,6 +133,9 @@ extern "C" [[gnu::visibility("default")]] Context* ibv_open_device(void* device)
   if (context != nullptr && settings().folder[0] != 0) {
     providersPoll = context->pollCq;
     context->pollCq = poll;
+    ExtendedOperations& extended = reinterpret_cast<ExtendedOperations*>(context)[-1];
+    providersCreateCq = extended.createCq;
+    if (extended.createCq != nullptr) extended.createCq = createExtendedQueue;
   }
   return context;
 }
