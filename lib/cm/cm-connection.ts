@@ -86,7 +86,7 @@ export class CmConnection implements Rendezvous {
     this.runtime = manager.device.context.runtime;
     this.id = manager.register(this);
     this.psn = this.runtime.random32() & 0xffffff;
-    this.resender = new Resender(this.runtime, (resends) => this.goesOn(resends));
+    this.resender = new Resender(this.runtime, (resends) => this.shouldResend(resends));
     this.transaction = theirRequest?.transaction ?? BigInt(this.id) << 32n;
     if (theirRequest) this.learn(theirRequest);
   }
@@ -330,7 +330,7 @@ export class CmConnection implements Rendezvous {
   }
 
   /** Whoever began the handshake also ends it, by `close`, once its time is up. */
-  private goesOn(resends: number): boolean {
+  private shouldResend(resends: number): boolean {
     const isOver = this.manager.device.closed || (this.state === State.DREQ_SENT && resends === DREQ_RESENDS);
     if (isOver) this.end(undefined);
     return !isOver;

@@ -1,4 +1,5 @@
 import { Access, QpState, QpType, SendFlags, WcStatus, WrOpcode } from '../base/constants.js';
+import { VerbsError } from '../base/errors.js';
 import type { Gid } from '../base/gid.js';
 import { readGrh } from '../core/ip-header.js';
 import { GRH_BYTES, MANAGEMENT_QPN } from '../base/limits.js';
@@ -6,14 +7,7 @@ import { replyPort } from '../links/format/arrival.js';
 import type { Ah, Cq, Mr, Qp } from '../verbs/objects.js';
 import type { AhAttr } from '../verbs/attributes.js';
 import type { Device } from '../verbs/device.js';
-import {
-  type CmMessage,
-  decodeCm,
-  encodeCm,
-  MAD_BYTES,
-  MANAGEMENT_QKEY,
-  type Received,
-} from './cm-messages.js';
+import { type CmMessage, encodeCm, MAD_BYTES, MANAGEMENT_QKEY } from './cm-messages.js';
 import { pollOnWork } from '../verbs/poll-on-work.js';
 
 /** Another device, and which of our addresses it talks to. */
@@ -36,7 +30,7 @@ export class ManagementPort {
 
   constructor(
     device: Device,
-    private readonly onMessage: (message: Received, source: Gid, udpPort: number, destination: Gid) => void,
+    private readonly onDatagram: (mad: Buffer, source: Gid, udpPort: number, destination: Gid) => void,
   ) {
     const { runtime } = device.context;
     const pd = device.alloc_pd();
@@ -63,7 +57,14 @@ export class ManagementPort {
 
   post(mad: Buffer, to: AhAttr): void {
     if (this.qp.closed || this.qp.sq_free === 0) return;
-    const ah = this.qp.pd.create_ah(to);
+    let ah: Ah;
+    try {
+      ah = this.qp.pd.create_ah(to);
+    } catch (error) {
+      // Others hold every address handle, or no handle can name that source. Timers and packets must not throw.
+      if (error instanceof VerbsError) return;
+      throw error;
+    }
     this.qp.post_send({
       wr_id: ah,
       opcode: WrOpcode.SEND,
@@ -93,9 +94,8 @@ export class ManagementPort {
 
   /** `received` starts with the GRH. */
   deliver(received: Buffer, sourcePort: number): void {
-    const message = decodeCm(received.subarray(GRH_BYTES));
     const grh = readGrh(received);
-    if (!message || !grh || grh.source.isMulticast || grh.source.isUnspecified) return;
-    this.onMessage(message, grh.source, replyPort(sourcePort), grh.destination);
+    if (!grh || grh.source.isMulticast || grh.source.isUnspecified) return;
+    this.onDatagram(received.subarray(GRH_BYTES), grh.source, replyPort(sourcePort), grh.destination);
   }
 }

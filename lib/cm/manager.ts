@@ -11,6 +11,7 @@ import {
   RejectReason,
   SMALLEST_MTU,
   TCP_PORT_SPACE,
+  decodeCm,
 } from './cm-messages.js';
 import { ManagementPort, type Peer } from './management-port.js';
 import { signOfNat } from './nat.js';
@@ -80,9 +81,10 @@ export class ConnectionManager implements CmHost {
         for (const connection of connections) connection.onPortClosed();
       };
     }
-    this.port = new ManagementPort(device, (message, source, udpPort, destination) => {
+    this.port = new ManagementPort(device, (mad, source, udpPort, destination) => {
+      const message = decodeCm(mad);
       const sgidIndex = this.indexOf(destination);
-      if (sgidIndex !== undefined) this.dispatch(message, { gid: source, udpPort, sgidIndex });
+      if (message && sgidIndex !== undefined) this.dispatch(message, { gid: source, udpPort, sgidIndex });
     });
   }
 

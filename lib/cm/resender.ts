@@ -10,13 +10,13 @@ export class Resender {
   private transmit: () => void = () => {};
   private resends = 0;
 
-  /** `goesOn` is asked before each resend, with how many there have been. */
+  /** `shouldResend` is asked before each resend, with how many there have been. */
   constructor(
     private readonly runtime: Runtime,
-    goesOn: (resends: number) => boolean,
+    shouldResend: (resends: number) => boolean,
   ) {
     this.timer = new Alarm(runtime, () => {
-      if (!goesOn(this.resends)) return;
+      if (!shouldResend(this.resends)) return;
       this.resends++;
       this.sendAndWait();
     });

@@ -17,25 +17,25 @@ export class Agenda {
   private lookUs = FIRST_LOOK_US;
   private tasks: Task[] = [];
   /** Someone is going to call `performAll`. */
-  private performPromised = false;
+  private isPerformDue = false;
 
   /** Has a task performed once, as soon as no engine is running. */
   add(task: Task): void {
     this.tasks.push(task);
-    if (this.performPromised) return;
-    this.performPromised = true;
+    if (this.isPerformDue) return;
+    this.isPerformDue = true;
     reactor.defer(() => this.performAll());
   }
 
-  /** Promises a call of `performAll`. */
-  promisePerformAll(): void {
-    this.performPromised = true;
+  /** The caller is going to call `performAll`, so no other call need be arranged. */
+  willPerformAll(): void {
+    this.isPerformDue = true;
   }
 
   /** Returns whether there were any. What they add in turn waits for the next call, which is arranged. */
   performAll(): boolean {
     const { tasks } = this;
-    this.performPromised = false;
+    this.isPerformDue = false;
     if (tasks.length === 0) return false;
     this.tasks = [];
     for (const task of tasks) task.perform();

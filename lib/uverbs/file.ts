@@ -20,7 +20,7 @@ export interface Answer {
 }
 
 /** Thrown to have the preloaded library look at the program's memory, and send the command again. */
-export class Question extends Error {
+export class MemoryCheckNeeded extends Error {
   constructor(
     readonly need: Need,
     readonly address: bigint,
@@ -53,7 +53,7 @@ export class Call {
 
   /** Whether the program's memory meets the need. It comes before anything is changed, and only once. */
   require(need: Need, address: bigint, length: bigint): boolean {
-    if (this.finding === Finding.NOT_ASKED) throw new Question(need, address, length);
+    if (this.finding === Finding.NOT_ASKED) throw new MemoryCheckNeeded(need, address, length);
     return this.finding === Finding.YES;
   }
 }

@@ -6,7 +6,7 @@ import { Memory } from '../core/memory/memory.js';
 import { closeAttached, type Channel } from '../links/channel.js';
 import { claimed, type Given } from './abi/layout.js';
 import { Doorbells } from './doorbells.js';
-import { Call, Question, RoutineRefusal, type DeviceFile } from './file.js';
+import { Call, MemoryCheckNeeded, RoutineRefusal, type DeviceFile } from './file.js';
 import type { Nic } from './nic.js';
 import type { Owner } from './owner.js';
 import { Ask, type FileKind, MAX_DATA_BYTES, REPLY, REQUEST } from './protocol.js';
@@ -163,7 +163,7 @@ export class Program implements Owner {
   }
 
   private refuse(error: unknown, call: Call | undefined): void {
-    if (error instanceof Question) {
+    if (error instanceof MemoryCheckNeeded) {
       sendReply(this.channel, { need: error.need, address: error.address, length: error.length });
       return;
     }

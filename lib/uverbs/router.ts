@@ -27,7 +27,7 @@ export interface Vector {
 }
 
 /** A path, in the form that `modify_qp` and `create_ah` take. */
-export class Route extends ChosenPath {
+export class ResolvedPath extends ChosenPath {
   readonly dgid: string;
 
   constructor(readonly path: Path) {
@@ -122,7 +122,7 @@ export class Router {
   }
 
   /** `peer` is the run at the other end, if that is one of ours. */
-  route(run: Run, vector: Vector, peer: Run | undefined): Route {
+  route(run: Run, vector: Vector, peer: Run | undefined): ResolvedPath {
     const { sgid, dgid, trafficClass = 0, sl = 0, udpPort = ROCE_PORT } = vector;
     const exit = peer === undefined ? run.network : undefined;
     const ends = dgid.isMulticast ? [run] : [...new Set([run, peer ?? run])];
@@ -143,7 +143,7 @@ export class Router {
       sl,
     };
     if (watchers.length > 0) this.itineraries.set(path, { watchers, exit });
-    return new Route(path);
+    return new ResolvedPath(path);
   }
 
   /** Hands over the packets that have come through the tap. */

@@ -116,7 +116,7 @@ export class Run {
   }
 
   private reportOmitted(): void {
-    if (this.omitted > 0) this.print(`${this.omitted} more lines like these were left out`);
+    if (this.omitted > 0) this.print(`left out ${this.omitted} more like these`);
     this.omitted = 0;
   }
 }

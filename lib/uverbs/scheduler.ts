@@ -83,7 +83,7 @@ export class Scheduler {
   private pass(): boolean {
     const { agenda, programs } = this;
     let worked = false;
-    agenda.promisePerformAll();
+    agenda.willPerformAll();
     for (let index = 0; index < programs.length; index++) if (programs[index].serve(false)) worked = true;
     if (agenda.retryStarved()) worked = true;
     return agenda.performAll() || worked;

@@ -20,7 +20,7 @@ import { VerbsFile } from './verbs/commands.js';
 const FIRST_CALL_US = 10_000_000;
 
 /** A run lasts while its command does, or any program that has the device open. */
-interface Lease {
+interface RunEntry {
   run: Run;
   folder: string;
   users: number;
@@ -31,7 +31,7 @@ export class DeviceServer {
   private readonly listener: ChannelServer;
   private readonly nic = new Nic();
   private readonly switchboard = new Switchboard(this.nic);
-  private readonly leases = new Map<string, Lease>();
+  private readonly runs = new Map<string, RunEntry>();
   private readonly controls = new Set<Channel>();
   private readonly firstCall = reactor.timer(() => this.closeIfUnused());
 
@@ -47,7 +47,7 @@ export class DeviceServer {
   /** Tells every run why the device is about to end, and clears up. */
   abandon(reason: string): void {
     for (const channel of this.controls) channel.send(encodeControl({ line: reason.slice(0, 2000) }));
-    for (const folder of this.leases.keys()) removeFolder(folder);
+    for (const folder of this.runs.keys()) removeFolder(folder);
   }
 
   private greet(channel: Channel): void {
@@ -78,18 +78,18 @@ export class DeviceServer {
     const request: ToDevice = JSON.parse(message.toString());
     if (!('start' in request)) throw invalid('a run has to start first');
     const say = (answer: FromDevice): void => void channel.send(encodeControl(answer));
-    const lease = this.makeLease(request.start, captureFd, (line) => say({ line }));
+    const entry = this.addRun(request.start, captureFd, (line) => say({ line }));
     const finish = (): void => {
       if (!this.controls.delete(channel)) return;
       let error: string | undefined;
       try {
-        lease.run.finish();
+        entry.run.finish();
       } catch (thrown) {
         error = messageOf(thrown);
       }
       closeAttached(captureFd);
-      this.release(lease);
-      say({ finished: true, error, unused: lease.users === 0 });
+      this.release(entry);
+      say({ finished: true, error, unused: entry.users === 0 });
     };
     this.controls.add(channel);
     channel.onEnd = finish;
@@ -98,10 +98,10 @@ export class DeviceServer {
       // After the ends of its programs, which are waiting on other sockets and may have something to say.
       setImmediate(finish);
     };
-    say({ folder: lease.folder });
+    say({ folder: entry.folder });
   }
 
-  private makeLease(options: RunOptions, captureFd: number, print: (line: string) => void): Lease {
+  private addRun(options: RunOptions, captureFd: number, print: (line: string) => void): RunEntry {
     const { router } = this.nic;
     const address = options.address === undefined ? undefined : Gid.parse(options.address);
     if (options.address !== undefined && (!address || address.isUnspecified || address.isMulticast))
@@ -110,10 +110,10 @@ export class DeviceServer {
     let run: Run | undefined;
     try {
       run = new Run(options, network, print, captureFd);
-      const lease = { run, folder: makeFolder(options.tmpdir, run), users: 1 };
-      this.leases.set(lease.folder, lease);
+      const entry = { run, folder: makeFolder(options.tmpdir, run), users: 1 };
+      this.runs.set(entry.folder, entry);
       router.runs.add(run);
-      return lease;
+      return entry;
     } catch (error) {
       if (network) router.releaseNetwork(network);
       run?.finish();
@@ -122,15 +122,15 @@ export class DeviceServer {
   }
 
   private admit(channel: Channel, hello: Buffer, memoryFd: number): void {
-    const lease = this.leases.get(hello.toString('utf8', REQUEST.bytes));
-    if (hello[0] !== (Ask.HELLO as number) || lease === undefined) throw invalid('there is no such run');
-    const program = new Program(this.nic, lease.run, channel, memoryFd, (kind, owner) =>
+    const entry = this.runs.get(hello.toString('utf8', REQUEST.bytes));
+    if (hello[0] !== (Ask.HELLO as number) || entry === undefined) throw invalid('there is no such run');
+    const program = new Program(this.nic, entry.run, channel, memoryFd, (kind, owner) =>
       this.open(kind, owner),
     );
-    lease.users++;
+    entry.users++;
     channel.onEnd = () => {
       program.close();
-      this.release(lease);
+      this.release(entry);
     };
   }
 
@@ -140,20 +140,20 @@ export class DeviceServer {
     throw invalid(`there is no device file of kind ${kind}`);
   }
 
-  private release(lease: Lease): void {
-    if (--lease.users > 0) return;
+  private release(entry: RunEntry): void {
+    if (--entry.users > 0) return;
     const { router } = this.nic;
     // Its last packets, such as a disconnection, still need the network.
     this.nic.agenda.performAll();
-    this.leases.delete(lease.folder);
-    removeFolder(lease.folder);
-    router.runs.delete(lease.run);
-    if (lease.run.network) router.releaseNetwork(lease.run.network);
+    this.runs.delete(entry.folder);
+    removeFolder(entry.folder);
+    router.runs.delete(entry.run);
+    if (entry.run.network) router.releaseNetwork(entry.run.network);
     this.closeIfUnused();
   }
 
   private closeIfUnused(): void {
-    if (this.leases.size > 0) return;
+    if (this.runs.size > 0) return;
     this.listener.close();
     setImmediate(this.onUnused);
   }

@@ -168,8 +168,8 @@ export class Connection extends Exchange {
     else this.disconnect();
   }
 
-  protected override goesOn(resends: number): boolean {
-    if (this.state !== State.DREQ_SENT) return super.goesOn(resends);
+  protected override shouldResend(resends: number): boolean {
+    if (this.state !== State.DREQ_SENT) return super.shouldResend(resends);
     if (resends >= DREQ_RESENDS) this.end(-constants.errno.ETIMEDOUT);
     return resends < DREQ_RESENDS;
   }

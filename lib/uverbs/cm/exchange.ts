@@ -50,16 +50,17 @@ export function checkedData(data: Buffer, length: number, room: number): Buffer 
 /** What a connection and a SIDR question have in common: a name, and messages that are resent until answered. */
 export abstract class Exchange implements Party {
   transaction: bigint;
+  readonly startUs = reactor.nowUs();
   protected readonly id: number;
   protected peerId: number;
-  protected readonly resender = new Resender(reactor, (resends) => this.goesOn(resends));
+  protected readonly resender = new Resender(reactor, (resends) => this.shouldResend(resends));
 
   /** With `opening`, the peer began. */
   constructor(
     private readonly switchboard: Switchboard,
     readonly line: Line,
     protected report: Report,
-    opening: Opening | undefined,
+    readonly opening: Opening | undefined,
   ) {
     this.peerId = opening ? senderOf(opening) : 0;
     this.id = switchboard.register(this, opening && this.peerId);
@@ -77,7 +78,7 @@ export abstract class Exchange implements Party {
     this.forget();
   }
 
-  protected goesOn(resends: number): boolean {
+  protected shouldResend(resends: number): boolean {
     if (resends >= RESENDS) this.unreachable('it has not answered');
     return resends < RESENDS;
   }

@@ -1,5 +1,4 @@
 import type { Gid } from '../../base/gid.js';
-import { GRH_BYTES } from '../../base/limits.js';
 import {
   CmKind,
   decodeCm,
@@ -11,15 +10,15 @@ import {
 } from '../../cm/cm-messages.js';
 import { ManagementPort } from '../../cm/management-port.js';
 import { decodeSidr, encodeSidr, SidrKind, SidrStatus, type SidrMessage } from '../../cm/sidr-messages.js';
-import { readGrh } from '../../core/ip-header.js';
-import { replyPort } from '../../links/format/arrival.js';
 import type { NetworkLink } from '../../links/network.js';
 import { reactor } from '../../runtime/reactor.js';
-import type { Device } from '../../verbs/device.js';
 import type { Nic } from '../nic.js';
 import type { Vector } from '../router.js';
 import type { Run } from '../run.js';
 import { Ports, type Binder } from './ports.js';
+
+/** How long a server that still has a connection gets to listen on its port again. */
+const RELISTEN_US = 2_000_000;
 
 export type Message = Received | SidrMessage;
 export type Opening = Received<CmKind.REQ> | (SidrMessage & { kind: SidrKind.REQ });
@@ -36,6 +35,9 @@ export interface Line {
 export interface Party {
   readonly line: Line;
   readonly transaction: bigint;
+  readonly startUs: number;
+  /** The request that it answers, if the peer began. */
+  readonly opening: Opening | undefined;
   onMessage(message: Message): void;
   /** Nothing listens on the peer's UDP port. */
   onPortClosed(): void;
@@ -61,29 +63,16 @@ function decode(mad: Buffer): Message | undefined {
   return decodeCm(mad) ?? decodeSidr(mad);
 }
 
-class Mailbox extends ManagementPort {
-  constructor(
-    device: Device,
-    private readonly onReceived: (received: Buffer, sourcePort: number) => void,
-  ) {
-    super(device, () => {});
-  }
-
-  override deliver(received: Buffer, sourcePort: number): void {
-    this.onReceived(received, sourcePort);
-  }
-}
-
 /** Carries the connection messages of all runs, through queue pair 1, and finds whom each is for. */
 export class Switchboard {
   readonly ports = new Ports<Listener>();
-  private readonly mailbox: Mailbox;
+  private readonly managementPort: ManagementPort;
   private readonly byId = new Map<number, Party>();
   /** Those that a peer began, by the peer's own name for them. */
   private readonly byPeer = new Map<string, Party>();
 
   constructor(private readonly nic: Nic) {
-    this.mailbox = new Mailbox(nic.device, (received, sourcePort) => this.receive(received, sourcePort));
+    this.managementPort = new ManagementPort(nic.device, (...datagram) => this.receive(...datagram));
     nic.router.runOfManagement = (network, source, packet) => this.runOf(network, source, packet);
     nic.router.onPortClosed = (gid) => {
       for (const party of this.byId.values())
@@ -108,7 +97,7 @@ export class Switchboard {
   }
 
   send({ run, vector, peer }: Line, mad: Buffer): void {
-    this.mailbox.post(mad, this.nic.router.route(run, vector, peer));
+    this.managementPort.post(mad, this.nic.router.route(run, vector, peer));
   }
 
   private find(message: Message, source: Gid): Party | undefined {
@@ -122,6 +111,19 @@ export class Switchboard {
     return port === undefined ? undefined : this.ports.listener(portSpace, { gid, port }, caller);
   }
 
+  /**
+   * perftest's server listens a second time only after it has told its client to call, and on shared cores the client may
+   * be quicker. Such a request is left to be resent.
+   */
+  private mayListenAgain({ portSpace, port }: Opening, caller: Party): boolean {
+    return (
+      reactor.nowUs() - caller.startUs < RELISTEN_US &&
+      [...this.byPeer.values()].some(
+        ({ opening }) => opening?.portSpace === portSpace && opening.port === port,
+      )
+    );
+  }
+
   private runOf(network: NetworkLink, source: Gid, packet: Buffer): Run | undefined {
     const message = decode(packet.subarray(-MAD_BYTES));
     const party = message && this.find(message, source);
@@ -129,11 +131,10 @@ export class Switchboard {
     return this.listenerFor(message, network.gid, undefined)?.run;
   }
 
-  private receive(received: Buffer, sourcePort: number): void {
-    const message = decode(received.subarray(GRH_BYTES));
-    const grh = readGrh(received);
-    if (!message || !grh || grh.source.isMulticast || grh.source.isUnspecified) return;
-    const party = this.find(message, grh.source);
+  private receive(mad: Buffer, source: Gid, udpPort: number, destination: Gid): void {
+    const message = decode(mad);
+    if (!message) return;
+    const party = this.find(message, source);
     if (party) {
       party.onMessage(message);
       return;
@@ -141,13 +142,14 @@ export class Switchboard {
     const sender = this.byId.get(senderOf(message));
     const isOurs = sender?.line.peer !== undefined && sender.transaction === message.transaction;
     const peer = isOurs ? sender.line.run : undefined;
-    const vector = { sgid: grh.destination, dgid: grh.source, udpPort: replyPort(sourcePort) };
-    const listener = isOpening(message) && this.listenerFor(message, grh.destination, peer);
+    const vector = { sgid: destination, dgid: source, udpPort };
+    const listener = isOpening(message) && this.listenerFor(message, destination, peer);
     if (listener) {
       listener.onRequest(message, { run: listener.run, vector, peer });
       return;
     }
-    const run = peer ?? [...this.nic.router.runs].find(({ network }) => network?.gid.equals(grh.destination));
+    if (isOurs && isOpening(message) && this.mayListenAgain(message, sender)) return;
+    const run = peer ?? [...this.nic.router.runs].find(({ network }) => network?.gid.equals(destination));
     const answer = run && answerToStray(message);
     if (answer) this.send({ run, vector, peer }, answer);
   }
