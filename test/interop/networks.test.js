@@ -84,6 +84,15 @@ describe.each([
 describe.each(['tcp', 'tls'])('over %s, a host that vanishes is noticed in time', (name) => {
   const patience = { keepAlive: 1000, peerTimeout: 3000 };
 
+  /** How long the caller takes to time out. The cut itself takes a while, so there are two bounds. */
+  async function cutOff(router, caller) {
+    const beforeMs = performance.now();
+    router.run(rule('filter', 'forward', 'drop'));
+    const afterMs = performance.now();
+    await caller.says(/^ETIMEDOUT/m);
+    return { leastMs: performance.now() - afterMs, mostMs: performance.now() - beforeMs };
+  }
+
   test.each([
     ['in silence', ''],
     ['while we send', `setInterval(() => conn.send('more').catch(() => {}), 100);`],
@@ -94,11 +103,11 @@ describe.each(['tcp', 'tls'])('over %s, a host that vanishes is noticed in time'
     const options = { ...TRANSPORTS[name](), ...patience, privateData: 'idle' };
     const caller = call(client, options, `console.log('connected'); ${traffic} await conn.recv();`);
     await caller.says(/connected/);
-    router.run(rule('filter', 'forward', 'drop'));
-    const startMs = performance.now();
+    const { leastMs, mostMs } = await cutOff(router, caller);
     expect(await caller).toMatch(/^ETIMEDOUT .*no longer answers/);
+    expect(mostMs).toBeGreaterThan(2000);
     // The slack is for a loaded machine.
-    expect(performance.now() - startMs).toSatisfy((ms) => ms > 2000 && ms < 4000 + 1000);
+    expect(leastMs).toBeLessThan(4000 + 1000);
   });
 
   test('while its window is closed', async () => {
@@ -112,10 +121,7 @@ describe.each(['tcp', 'tls'])('over %s, a host that vanishes is noticed in time'
       await conn.write(remote, Buffer.alloc(remote.length));`;
     const caller = call(client, { ...TRANSPORTS[name](), ...patience, privateData: 'expose' }, body);
     await caller.says(/stalled/);
-    router.run(rule('filter', 'forward', 'drop'));
-    const startMs = performance.now();
-    expect(await caller).toMatch(/^ETIMEDOUT/);
-    expect(performance.now() - startMs).toBeLessThan(4000 + 2000);
+    expect((await cutOff(router, caller)).leastMs).toBeLessThan(4000 + 2000);
   });
 });
 

@@ -6,6 +6,7 @@ export default defineConfig({
     ...base.test,
     include: ['test/interop/*.test.js'],
     exclude: [],
+    globalSetup: 'test/programs/project.js',
     // There is one guest, and one UDP port 4791 on each side of its link.
     fileParallelism: false,
     testTimeout: 180_000,

@@ -47,6 +47,7 @@ async function receive() {
 
 if (role === 'listen') {
   const listener = await listenQp({ device, port });
+  console.log('listening');
   const connection = await (await listener.accept()).accept(qp);
   for (let ping = 0; ping < 3; ping++) {
     for (const [opcode, done] of [
@@ -59,6 +60,7 @@ if (role === 'listen') {
     }
   }
   await connection.closed;
+  console.log('closed');
   await listener.close();
 } else {
   const connection = await connectQp(qp, { host, port });

@@ -3,25 +3,20 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { decodeCapture } from '../interop/tshark.js';
-import { attempt, pair, PROJECT, succeed } from './sandbox.js';
+import { ADDRESS, attempt, DEBIAN, inRun, NO_PROCESS_VM, pair, succeed } from './sandbox.js';
 
-const SERVER = 'rping -s -C 30 -S 9000 -V';
-const client = (address) => `rping -c -a ${address} -C 30 -S 9000 -V -v`;
+const SERVER = 'rping -s -C 30 -S 30000 -V';
+const client = (address) => `rping -c -a ${address} -C 30 -S 30000 -V -v`;
 const [REQ, REP, RTU, DREQ] = [0x10, 0x13, 0x14, 0x15];
 const [SEND_ONLY, WRITE_FIRST, READ_REQUEST, ACK, UD_SEND] = [4, 6, 12, 17, 100];
 const opcodesIn = async (folder, file) => [
   ...(await decodeCapture(join(folder, file), 'infiniband.bth.opcode')),
 ];
 
-describe.each([
-  ['', ''],
-  [' with process_vm refused', 'without-process-vm'],
-])('rping%s', (_, launcher) => {
-  const run = `${launcher} $RUN`;
-
+describe.each([DEBIAN, NO_PROCESS_VM])('rping, with $name', (setting) => {
   test('at 5% loss, with a capture', async () => {
     const flags = '--loss 5% --duplicate 0.02 --reorder 2% --delay 100us --seed 1 --capture run.pcap';
-    const { stdout, folder } = await pair(SERVER, client('127.0.0.1'), { flags, launcher });
+    const { stdout, folder } = await pair(SERVER, client('127.0.0.1'), { ...setting, flags });
     expect(stdout).toContain('rdma-ping-29');
     const messages = await decodeCapture(join(folder, 'run.pcap'), 'infiniband.mad.attributeid');
     expect([...messages]).toEqual(expect.arrayContaining([REQ, REP, RTU, DREQ]));
@@ -37,30 +32,39 @@ describe.each([
     ['', '--loss 2% --capture client.pcap', '127.0.0.1'],
     ['--address 127.0.0.2', '--address 127.0.0.3', '127.0.0.2'],
   ])('between a run with "%s" and one with "%s"', async (serverFlags, clientFlags, address) => {
-    const script = `pair "${run} ${serverFlags} -- ${SERVER}" "${run} ${clientFlags} -- ${client(address)}"`;
-    expect((await succeed(script)).stdout).toContain('rdma-ping-29');
+    const script = `pair "$RUN ${serverFlags} -- ${SERVER}" "$RUN ${clientFlags} -- ${client(address)}"`;
+    expect((await succeed(script, setting)).stdout).toContain('rdma-ping-29');
   });
 
   test.each(['', '--loss 3% --capture run.pcap'])(
     'against listenQp and connectQp, with "%s"',
     async (flags) => {
-      const [ours, pinger] = [`${run} --address 127.0.0.2 ${flags} --`, `node ${PROJECT}/pinger.mjs`];
-      const { stdout } = await succeed(`
-      ${pinger} listen 127.0.0.3 & await "ss -Hlun src 127.0.0.3 | grep -q ."
-      ${ours} rping -c -a 127.0.0.3 -C 3 -V -v; wait $!
-      pair "${ours} rping -s -C 3 -v" "${pinger} connect 127.0.0.3 127.0.0.2"`);
+      const [ours, pinger] = [`$RUN --address 127.0.0.2 ${flags} --`, 'node $PROJECT/pinger.mjs'];
+      // A lost disconnection is resent only while its run lasts.
+      const script = `${pinger} listen 127.0.0.3 >said & await "grep -qs listening said"
+        ${ours} bash -ec 'rping -c -a 127.0.0.3 -C 3 -V -v; await "grep -q closed said"'; wait $!
+        pair "${ours} rping -s -C 3 -v" "${pinger} connect 127.0.0.3 127.0.0.2"`;
+      const { stdout } = await succeed(script, setting);
       expect(stdout).toMatch(/rdma-ping-2.*from JavaScript 2/s);
     },
   );
 });
 
 describe('two runs', () => {
+  test('with an address each meet in a multicast group', async () => {
+    const mckey = (address) => `$RUN --address ${address} -- stdbuf -oL mckey -m 239.1.2.3 -b ${address}`;
+    const script = `${mckey('198.18.0.2')} >receiver & await "grep -qs joined receiver"
+      ${mckey(ADDRESS)} -s; wait $!; cat receiver`;
+    const { stdout } = await succeed(script, { asRoot: 'ip address add 198.18.0.2/24 dev near' });
+    expect(stdout.match(/return status 0/g)).toHaveLength(2);
+  });
+
   test("one's faults and capture spare the other, and so does its end", async () => {
     const { folder } = await succeed(`
       $RUN --loss 100% --capture idle.pcap -- bash -c 'touch up; exec sleep 100' & first=$!
       await "test -e up"
       $RUN -- bash -ec 'pair "${SERVER}" "${client('127.0.0.1')}"
-        ibv_rc_pingpong -g 0 & sleep 0.3; kill -9 $0; await "ibv_rc_pingpong -g 0 127.0.0.1"; wait $!' $first
+        serve ibv_rc_pingpong -g 0; kill -9 $0; ibv_rc_pingpong -g 0 127.0.0.1; wait $!' $first
       test $(stat -c %s idle.pcap) = 24
       await 'test -z "$(device)"'`);
     expect(readdirSync(folder).filter((name) => name.startsWith('soft-rdma'))).toEqual([]);
@@ -82,27 +86,33 @@ describe('two runs', () => {
 });
 
 describe('a program', () => {
-  test.each(['bad_memory', 'queues', 'descriptors', 'exec', 'threads', 'wide_iova'])('%s', (name) =>
-    succeed(`$RUN -- scenario ${name}; without-process-vm $RUN --capture all.pcap -- scenario ${name}`),
+  test.each(['bad_memory', 'faults_in_lists', 'queues', 'descriptors', 'exec', 'threads', 'wide_iova'])(
+    '%s',
+    (name) =>
+      succeed(`$RUN -- scenario ${name}; without-process-vm $RUN --capture all.pcap -- scenario ${name}`),
   );
 
-  test('that is killed leaves its peer an error, and the device as it was', async () => {
-    const { stdout } = await succeed(`$RUN --quiet -- bash -ec 'for round in 1 2 3 4; do
-        scenario kills 100; sleep 0.2; pid=$(device)
-        echo $(ls /proc/$pid/fd | wc -l) $(awk "/^VmRSS/ { print \\$2 }" /proc/$pid/status)
-      done'`);
-    const [, second, , last] = stdout
-      .trim()
-      .split('\n')
-      .map((line) => line.split(' ').map(Number));
-    expect(last[0]).toBe(second[0]);
-    // The heap may grow by a step. One victim's region, or any of its queues' sides, would add more.
-    expect(last[1] - second[1]).toBeLessThan(24 * 1024);
-  });
+  // A heap grows by a few steps, at moments of its own, and a leak for ever. So some 200 kills have to add next to nothing.
+  test.each([DEBIAN, NO_PROCESS_VM])(
+    'that is killed leaves its peer an error, and the device as it was, with $name',
+    (setting) =>
+      inRun(
+        `device=/proc/$(device)
+      descriptors() { ls $device/fd | wc -l; }
+      resident() { grep ^VmRSS $device/status | tr -dc 0-9; }
+      scenario kills 50; await "! ls -l $device/fd | grep -q /mem$"; idle=$(descriptors)
+      for round in 1 2 3 4 5; do
+        before=$(resident); scenario kills 200; await "test \\$(descriptors) -le $idle"
+        grown=$(($(resident) - before)); echo "grown by $grown KiB"
+        if ((grown < 4096)); then exit; fi
+      done; false`,
+        { ...setting, flags: '--quiet' },
+      ),
+  );
 
   test('that is killed is disconnected from its peer', async () => {
-    const { stderr } = await succeed(`$RUN -- bash -c 'rping -s & server=$!; sleep 0.5
-      stdbuf -oL rping -c -a 127.0.0.1 -v >pings & await "test -s pings"; kill -9 $!; wait $server; true'`);
+    const { stderr } = await inRun(`serve rping -s; server=$!
+      stdbuf -oL rping -c -a 127.0.0.1 -v >pings & await "test -s pings"; kill -9 $!; wait $server || true`);
     expect(stderr).toMatch(/server DISCONNECT EVENT|failed with/);
   });
 
@@ -114,16 +124,14 @@ describe('a program', () => {
     expect(readdirSync(folder)).toEqual(['out']);
   });
 
-  test('that waits leaves the device asleep', async () => {
-    const { stdout } = await succeed(`$RUN -- scenario orphan >out & await "test -s out"; sleep 1
-      switches() { awk '/^voluntary/ { print $2 }' /proc/$(device)/status; }
-      before=$(switches); sleep 1; echo $(($(switches) - before))`);
-    expect(Number(stdout)).toBeLessThan(5);
-  });
+  test('that waits leaves the device asleep for a whole second', () =>
+    succeed(`$RUN -- scenario orphan >out & await "test -s out"; device=/proc/$(device)
+      activity() { grep ctxt_switches $device/status; cut -d' ' -f14,15 $device/stat; }
+      await 'before=$(activity); sleep 1; test "$before" = "$(activity)"'`));
 });
 
-describe('mishaps', () => {
-  test.each(['high_bits', 'failed_exec', 'closed_channel'])('%s', (name) =>
+describe.concurrent('mishaps', () => {
+  test.each(['high_bits', 'failed_exec', 'closed_channel', 'late_listener'])('%s', (name) =>
     succeed(`$RUN -- scenario ${name}`),
   );
 
@@ -163,7 +171,7 @@ describe('mishaps', () => {
   });
 });
 
-describe('it says why', () => {
+describe.concurrent('it says why', () => {
   test('a request failed, once, and not for the flushes', async () => {
     const { stderr } = await succeed('$RUN -- scenario wrong_key');
     expect(
@@ -182,7 +190,7 @@ describe('it says why', () => {
 
   test('a call was refused, and cuts a flood short', async () => {
     const { stderr } = await succeed('$RUN -- scenario flood');
-    expect(stderr).toMatch(/ibv_create_cq refused with EINVAL: cqe is 16777216.*\d+ more lines/s);
+    expect(stderr).toMatch(/ibv_create_cq refused with EINVAL: cqe is 16777216.*left out \d+ more/s);
     expect(stderr.split('\n').length).toBeLessThan(200);
   });
 

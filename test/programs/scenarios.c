@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -321,7 +322,21 @@ static void closed_socket(void) {
   CHECK(!ibv_alloc_pd(context) && errno == EACCES);
 }
 
+static _Atomic pid_t waiting_thread;
+
+static int is_reading(pid_t thread) {
+  char path[64];
+  long call = -1;
+  sprintf(path, "/proc/self/task/%d/syscall", thread);
+  FILE* file = fopen(path, "r");
+  CHECK(file);
+  int found = fscanf(file, "%ld", &call);
+  fclose(file);
+  return found == 1 && call == SYS_read;
+}
+
 static void* await_event(void* channel) {
+  waiting_thread = gettid();
   struct rdma_event_channel copy = *(struct rdma_event_channel*)channel;
   struct rdma_cm_event* event;
   return rdma_get_cm_event(&copy, &event) ? channel : NULL;
@@ -334,12 +349,86 @@ static void closed_channel(void) {
   pthread_t waiter;
   CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
   CHECK(!pthread_create(&waiter, NULL, await_event, channel));
-  usleep(500000);
+  while (!waiting_thread || !is_reading(waiting_thread)) usleep(1000);
   int old = channel->fd;
   CHECK((channel->fd = dup(old)) >= 0 && !close(old));
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   void* failed;
   CHECK(!rdma_resolve_addr(id, NULL, (void*)&address, 1000) && !pthread_join(waiter, &failed) && !failed);
+}
+
+static void expect_cm_event(struct rdma_event_channel* channel, enum rdma_cm_event_type type) {
+  struct rdma_cm_event* event;
+  CHECK(!rdma_get_cm_event(channel, &event) && event->event == type && !rdma_ack_cm_event(event));
+}
+
+static void call(struct rdma_event_channel* channel, struct sockaddr* address) {
+  struct rdma_cm_id* id;
+  CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, address, 1000));
+  expect_cm_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+  CHECK(!rdma_resolve_route(id, 1000));
+  expect_cm_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+  CHECK(!rdma_connect(id, &(struct rdma_conn_param){.qp_num = 100}));
+}
+
+// The second call comes before its listener, as perftest's may. The third never gets one.
+static void late_listener(void) {
+  struct rdma_event_channel *server = rdma_create_event_channel(), *client = rdma_create_event_channel();
+  struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
+  for (int round = 0; round < 2; round++) {
+    struct rdma_cm_id* listener;
+    if (round == 1) call(client, (void*)&address);
+    CHECK(!rdma_create_id(server, &listener, NULL, RDMA_PS_TCP) &&
+          !rdma_bind_addr(listener, (void*)&address));
+    CHECK(!readable(client->fd) && !rdma_listen(listener, 1));
+    if (round == 0) call(client, (void*)&address);
+    expect_cm_event(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+    CHECK(!rdma_destroy_id(listener));
+  }
+  call(client, (void*)&address);
+  expect_cm_event(client, RDMA_CM_EVENT_REJECTED);
+}
+
+// Requests that are posted together may be copied together. The one that meets a hole fails, and no other.
+static void fault_in_list(enum ibv_wr_opcode opcode, int hole_is_local) {
+  enum { COUNT = 7, BAD = 4, STEP = BYTES / 8 };
+  struct side a, b;
+  struct ibv_sge sges[COUNT];
+  struct ibv_send_wr wrs[COUNT], *bad;
+  couple(&a, &b, 0);
+  if (opcode == IBV_WR_SEND) receive(&b, 0);
+  CHECK(!run(&a, opcode, 8) && (opcode != IBV_WR_SEND || !next(&b).status));
+  char *from = (opcode == IBV_WR_RDMA_READ ? b : a).bytes, *to = (opcode == IBV_WR_RDMA_READ ? a : b).bytes;
+  for (int i = 0; i < COUNT; i++) {
+    memset(from + i * STEP, 1 + i, STEP);
+    struct ibv_sge place = {b.own.addr + i * STEP, STEP, b.mr->lkey};
+    struct ibv_recv_wr *unposted, wr = {.sg_list = &place, .num_sge = 1};
+    CHECK(!ibv_post_recv(b.qp, &wr, &unposted));
+    sges[i] = (struct ibv_sge){a.own.addr + i * STEP, STEP, a.mr->lkey};
+    wrs[i] = (struct ibv_send_wr){i,
+                                  i + 1 < COUNT ? wrs + i + 1 : NULL,
+                                  sges + i,
+                                  1,
+                                  opcode,
+                                  IBV_SEND_SIGNALED,
+                                  .wr.rdma = {place.addr, b.own.rkey}};
+  }
+  CHECK(!munmap((hole_is_local ? a : b).bytes + (BAD + 1) * STEP - getpagesize(), getpagesize()));
+  CHECK(!ibv_post_send(a.qp, wrs, &bad));
+  for (int i = 0; i < COUNT; i++) {
+    struct ibv_wc wc = next(&a);
+    CHECK(wc.wr_id == i && !wc.status == (i < BAD) && (wc.status == IBV_WC_WR_FLUSH_ERR) == (i > BAD));
+    if (i == BAD)
+      CHECK((wc.status == IBV_WC_LOC_PROT_ERR) == hole_is_local);
+    else
+      CHECK(to[i * STEP] == (i < BAD ? 1 + i : 0) && to[(i + 1) * STEP - 1] == to[i * STEP]);
+  }
+}
+
+static void faults_in_lists(void) {
+  for (int local = 0; local < 2; local++)
+    fault_in_list(IBV_WR_SEND, local), fault_in_list(IBV_WR_RDMA_WRITE, local),
+        fault_in_list(IBV_WR_RDMA_READ, local);
 }
 
 static void kill_later(union sigval victim) { kill(victim.sival_int, SIGKILL); }
@@ -381,10 +470,13 @@ static void orphan(void) {
   void* unused;
   couple(&a, &b, 0);
   CHECK(!run(&a, IBV_WR_RDMA_WRITE, 8) && !ibv_req_notify_cq(a.cq, 0));
+  struct ibv_cq_ex* extended = ibv_create_cq_ex(a.context, &(struct ibv_cq_init_attr_ex){.cqe = 1});
+  CHECK(extended && ibv_start_poll(extended, &(struct ibv_poll_cq_attr){}) == ENOENT);
   dprintf(1, "ready\n");
   CHECK(ibv_get_cq_event(a.channel, &cq, &unused) && ibv_get_async_event(b.context, &event));
   CHECK(ibv_poll_cq(a.cq, 1, &wc) < 0 && post(&a, IBV_WR_SEND, 8, 0) && !ibv_alloc_pd(a.context) &&
         errno == EIO);
+  CHECK(ibv_start_poll(extended, &(struct ibv_poll_cq_attr){}) == EIO);
 }
 
 static void undumpable(void) {
@@ -408,6 +500,8 @@ int main(int argc, char** argv) {
   SCENARIO(failed_exec);
   SCENARIO(closed_socket);
   SCENARIO(closed_channel);
+  SCENARIO(late_listener);
+  SCENARIO(faults_in_lists);
   SCENARIO(kills, atoi(argv[2]));
   SCENARIO(orphan);
   SCENARIO(undumpable);

@@ -2,20 +2,21 @@
 set -eu
 RUN="soft-rdma run"
 
-# pair SERVER CLIENT: both have to succeed. A client that came before its server listened is started again.
+await() {
+  until eval "$1"; do sleep 0.02; done
+}
+
+# serve COMMAND...: starts a server as $!, and returns once it listens. It fails if the server ends first.
+serve() {
+  rm -f listening
+  LISTENING=$PWD/listening LD_PRELOAD="${LD_PRELOAD-} $PROJECT/listening.so" "$@" &
+  await 'test -e listening || ! kill -0 $!'
+  test -e listening
+}
+
+# pair SERVER CLIENT: both have to succeed.
 pair() {
-  eval "$1" &
-  local server=$! tries=0
-  sleep 0.2
-  until (eval "$2") >client.log 2>&1; do
-    if ! grep -qiE "nothing listens|refused|Couldn't connect" client.log || ((++tries > 100)); then
-      cat client.log
-      return 1
-    fi
-    sleep 0.2
-  done
-  cat client.log
-  wait $server
+  serve bash -c "$1" && bash -c "$2" && wait $!
 }
 
 # The process id of the device, if there is one.
@@ -25,9 +26,5 @@ device() {
   done
 }
 
-await() {
-  until eval "$1"; do sleep 0.05; done
-}
-
-export -f pair device await
+export -f await serve pair device
 export RUN

@@ -5,7 +5,8 @@ export default defineConfig({
   test: {
     include: ['test/programs/*.test.js'],
     globalSetup: 'test/programs/setup.js',
-    // The programs spin.
+    // The programs spin, but much of their time is start-up and sleep.
+    maxConcurrency: 2,
     fileParallelism: false,
     testTimeout: 180_000,
     server: { deps: { external: [/\/dist\//] } },
