@@ -1,20 +1,25 @@
-// Each lane is one round of traffic on one route, with reconnects, that ends in a kill where there is a peer to kill.
+// Each lane is one round of traffic on one route, with reconnects, that ends in a stop and a kill where there is a peer to kill.
 // A `Flow` throws when a completion, a message or an atomic is lost, doubled or out of order.
 import assert from 'node:assert/strict';
 import { randomBytes, randomInt } from 'node:crypto';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { connect, VerbsError, WcStatus } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
+import { resume, stop } from '../host/inspect.js';
 import { startFlow, startPeer } from '../host/peer.js';
 import { Side } from '../host/side.js';
+import { runPrograms } from './programs.js';
 import { loseDatagrams } from './routines.js';
 
 const LOOPBACK = { address: '127.0.0.1', udp_port: 0 };
 const LOSS = 0.005;
 const RECONNECTS = 3;
+/** Well below the time after which a silent peer is given up. */
+const LONGEST_STOP_MS = 500;
 const MESSAGE_BYTES = 2 ** 16;
 
-export const tally = { completions: {}, messages: 0, reconnects: 0, kills: 0 };
+export const tally = { completions: {}, messages: 0, reconnects: 0, stops: 0, kills: 0 };
 
 function count({ route, sends, receives }) {
   tally.completions[route] = (tally.completions[route] ?? 0) + sends + receives;
@@ -63,11 +68,19 @@ async function reconnect(hub, peer, route) {
   }
 }
 
+async function stopAWhile(peer) {
+  await stop(peer);
+  await sleep(randomInt(LONGEST_STOP_MS));
+  resume(peer);
+  tally.stops++;
+}
+
 function withKill(kind, route) {
   return async ({ hub }) => {
     const peer = await lossyPeer(kind);
     await reconnect(hub, peer, route);
     const flow = await openFlow(hub, peer, route);
+    if (kind === 'process') await stopAWhile(peer);
     await flow.advance(randomInt(1, 300));
     await peer.kill();
     assert.equal((await hub.awaitFlow(flow.number)).failure.status, WcStatus.RETRY_EXC_ERR);
@@ -104,6 +117,7 @@ function connections(route) {
       tally.reconnects++;
     }
     const conn = await connect(options);
+    await Promise.all([expectEchoes(conn), stopAWhile(peer)]);
     await expectEchoes(conn);
     await peer.kill();
     await assert.rejects(conn.recv(), VerbsError);
@@ -129,4 +143,5 @@ export const LANES = {
   'connections by path': connections('path'),
   'connections on TCP': connections('tcp'),
   'connections on UDP': connections('udp'),
+  programs: runPrograms,
 };
