@@ -104,9 +104,8 @@ interface NativeCopy {
    *     3 fetch-add, 4 compare-swap
    *                 on the one aligned 8-byte source span; the old value is scattered to the target spans
    *                 (there may be none); one more cell follows them: u64 compare or add; u64 swap
-   *     8 to 10     a copy of kind 0 to 2 for each of `bytes` rows, within the one source and one target span. A row
-   *                 is two cells that begin u32 target offset; u32 source offset; u32 bytes
-   *     24 to 26    the same, with the source offset first
+   *     8 to 12     operation 0 to 4 for each of `bytes` rows, within the one source and one target span. A row is a
+   *                 cell that begins u32 target offset; u32 source offset; u32 bytes. An atomic's operands follow it
    */
   copyQueue: ArrayBuffer;
   /**

@@ -36,7 +36,7 @@ export class Context implements DeviceState {
   ) {
     this.keys = new KeyIssuer(runtime);
     // A random start keeps a restarted program from answering to its predecessor's numbers.
-    this.lastQpn = FIRST_QPN + (runtime.random32() % 0x100000);
+    this.lastQpn = FIRST_QPN + (runtime.random32() & 0xfffff);
   }
 
   /** QP-8 */

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "native/copy/copy_sge.h"
 
@@ -10,14 +11,21 @@ namespace {
 
 enum Operation : uint8_t { kCopy, kOrdered, kStaging, kFetchAdd, kCompareSwap };
 
-// Added to a copy, whose `bytes` then counts its rows.
+// Added to an operation, whose `bytes` then counts its rows.
 constexpr uint32_t kRows = 8;
-// Added to that, if each row has its source first.
-constexpr uint32_t kSourceFirst = 16;
 
-bool hasRows(uint32_t operation) { return (operation & ~kSourceFirst) - kRows <= kStaging; }
+bool hasRows(uint32_t operation) { return operation - kRows <= kCompareSwap; }
 
 bool isAtomic(uint32_t operation) { return operation == kFetchAdd || operation == kCompareSwap; }
+
+bool isAligned(const uint8_t* word) { return reinterpret_cast<uintptr_t>(word) % sizeof(uint64_t) == 0; }
+
+// Returns the old value. These builtins are full barriers on arm64 too.
+uint64_t apply(uint32_t operation, uint8_t* bytes, const CopyQueue::Operands operands) {
+  auto* word = reinterpret_cast<uint64_t*>(bytes);
+  return operation == kFetchAdd ? __sync_fetch_and_add(word, operands.compareOrAdd)
+                                : __sync_val_compare_and_swap(word, operands.compareOrAdd, operands.swap);
+}
 
 }  // namespace
 
@@ -81,8 +89,8 @@ void CopyQueue::run() {
                                                                CopyPolicy* policy) {
   const Command command = cell->command;
   const size_t spans = size_t{command.sources} + command.targets;
-  const size_t rowCells = hasRows(command.operation) ? size_t{2} * command.bytes : 0;
-  const size_t cells = 1 + spans + rowCells + (isAtomic(command.operation) ? 1 : 0);
+  const size_t operands = isAtomic(command.operation % kRows) ? 1 : 0;
+  const size_t cells = 1 + spans + (hasRows(command.operation) ? (1 + operands) * command.bytes : operands);
   if (cells > static_cast<size_t>(end - cell)) {
     refuse();
     return end;
@@ -145,15 +153,15 @@ bool CopyQueue::runRows(const Command& command, const Cell* spans, CopyPolicy* p
     return false;
   }
   const uint32_t operation = command.operation % kRows;
-  const bool sourceFirst = (command.operation & kSourceFirst) != 0;
+  if (isAtomic(operation)) return runAtomicRows(command, spans + 2, to, from);
   const bool ordered = operation == kOrdered;
   if (operation == kStaging) policy = nullptr;
   size_t tinyBytes = 0;
   size_t done = 0;
   for (; done < command.bytes; ++done) {
-    const Row row = spans[2 + 2 * done].row;
-    const size_t source = sourceFirst ? row.target : row.source;
-    const size_t target = sourceFirst ? row.source : row.target;
+    const Row row = spans[2 + done].row;
+    const size_t source = row.source;
+    const size_t target = row.target;
     if (source + row.bytes > from.bytes || target + row.bytes > to.bytes) [[unlikely]]
       break;
     if (row.bytes < CopyPolicy::kTinyBytes && order_.isFenced()) [[likely]] {
@@ -169,23 +177,32 @@ bool CopyQueue::runRows(const Command& command, const Cell* spans, CopyPolicy* p
   return done == command.bytes;
 }
 
+bool CopyQueue::runAtomicRows(const Command& command, const Cell* rows, const Piece& to, const Piece& from) {
+  order_.fence();
+  for (size_t done = 0; done < command.bytes; ++done) {
+    const Row row = rows[2 * done].row;
+    uint64_t old = 0;
+    if (row.source + sizeof old > from.bytes || row.target + sizeof old > to.bytes ||
+        !isAligned(from.data + row.source)) [[unlikely]]
+      return false;
+    old = apply(command.operation % kRows, from.data + row.source, rows[2 * done + 1].operands);
+    std::memcpy(to.data + row.target, &old, sizeof old);
+  }
+  return true;
+}
+
 bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
   uint64_t old = 0;
   if (command.sources != 1 || spans->span.bytes != sizeof old) return false;
   const auto source = std::span(pieces_).first(1);
   const auto targets = std::span(pieces_).subspan(1, command.targets);
   if (!resolve(spans, source, sizeof old) || !resolve(spans + 1, targets, targets.empty() ? 0 : sizeof old) ||
-      reinterpret_cast<uintptr_t>(source[0].data) % sizeof old != 0) {
+      !isAligned(source[0].data)) {
     return false;
   }
 
   order_.fence();
-  const Operands operands = spans[1 + command.targets].operands;
-  auto* word = reinterpret_cast<uint64_t*>(source[0].data);
-  // These builtins are full barriers on arm64 too.
-  old = command.operation == kFetchAdd
-            ? __sync_fetch_and_add(word, operands.compareOrAdd)
-            : __sync_val_compare_and_swap(word, operands.compareOrAdd, operands.swap);
+  old = apply(command.operation, source[0].data, spans[1 + command.targets].operands);
   const auto* result = reinterpret_cast<const uint8_t*>(&old);
   for (const Piece& target : targets) {
     moveBytes(target.data, result, target.bytes);

@@ -39,7 +39,7 @@ class CopyQueue {
     uint64_t compareOrAdd;
     uint64_t swap;
   };
-  // Each takes two cells, of which only these words count. The offsets lie within the command's two spans.
+  // The offsets lie within the command's two spans. An atomic's row is followed by its operands.
   struct Row {
     uint32_t target;
     uint32_t source;
@@ -73,6 +73,7 @@ class CopyQueue {
   void copy(std::span<const Piece> targets, std::span<const Piece> sources, size_t bytes, bool ordered,
             CopyPolicy* policy);
   bool runRows(const Command& command, const Cell* spans, CopyPolicy* policy);
+  bool runAtomicRows(const Command& command, const Cell* rows, const Piece& to, const Piece& from);
   bool runAtomic(const Command& command, const Cell* spans);
   bool runForeign(const Command& command, const Cell* spans);
   void refuse() { ++cells_->header.refused; }

@@ -28,9 +28,8 @@ export const enum CopyFault {
 
 /** Past so many cells the queue is run, which leaves room for the longest command and keeps it in the L1 cache. */
 const FLUSH_AT = 768;
-/** Added to the operation of a command with rows, and of one whose rows have their source first. */
+/** Added to the operation of a command with rows. */
 const ROWS = 8;
-const SOURCE_FIRST = 16;
 const NO_POLICY = -1;
 
 const enum Header {
@@ -104,20 +103,29 @@ class CopyQueue {
 
   commitAtomic(op: CopyOp, operands: AtomicOperands): CopyFault {
     this.writeCommand(op, 8);
-    const at = this.used++ << 2;
-    words[at] = operands.compareAddLow;
-    words[at + 1] = operands.compareAddHigh;
-    words[at + 2] = operands.swapLow;
-    words[at + 3] = operands.swapHigh;
+    this.operands(operands);
     return this.isFallible ? this.runFallible() : CopyFault.NONE;
   }
 
-  /** Runs a copy for each row, within the command's one source and one target. */
-  runRows(op: CopyOp, rows: Int32Array, count: number, sourceFirst: boolean): void {
-    this.writeCommand(op + ROWS + (sourceFirst ? SOURCE_FIRST : 0), count);
-    words.set(rows, this.used << 2);
-    this.used += count << 1;
-    this.execute();
+  /** In place of a commit: the operation is run for each of `count` rows, within the one source and the one target. */
+  beginRows(op: CopyOp, count: number): void {
+    this.writeCommand(op + ROWS, count);
+  }
+
+  row(target: number, source: number, bytes: number): void {
+    const at = this.used++ << 2;
+    words[at | 2] = bytes;
+    words[at | 1] = source;
+    words[at] = target;
+  }
+
+  /** Follows an atomic command, or each of its rows. */
+  operands(operands: AtomicOperands): void {
+    const at = this.used++ << 2;
+    words[at | 3] = operands.swapHigh;
+    words[at | 2] = operands.swapLow;
+    words[at | 1] = operands.compareAddHigh;
+    words[at] = operands.compareAddLow;
   }
 
   flush(): void {

@@ -46,12 +46,16 @@ function copyLongs(
   const end = (source + count) | 0;
   let at = target;
   let next = source;
-  // Each round of a loop costs as much as two of these copies.
-  for (; ((next + 4) | 0) <= end; next = (next + 4) | 0, at = (at + 4) | 0) {
+  // Each round of a loop costs as much as three of these copies.
+  for (; ((next + 8) | 0) <= end; next = (next + 8) | 0, at = (at + 8) | 0) {
     to[at] = from[next];
     to[(at + 1) | 0] = from[(next + 1) | 0];
     to[(at + 2) | 0] = from[(next + 2) | 0];
     to[(at + 3) | 0] = from[(next + 3) | 0];
+    to[(at + 4) | 0] = from[(next + 4) | 0];
+    to[(at + 5) | 0] = from[(next + 5) | 0];
+    to[(at + 6) | 0] = from[(next + 6) | 0];
+    to[(at + 7) | 0] = from[(next + 7) | 0];
   }
   for (; next < end; next = (next + 1) | 0, at = (at + 1) | 0) to[at] = from[next];
 }

@@ -1,6 +1,6 @@
 import { Right } from './grant.js';
 import type { KeyTable } from './keys.js';
-import { isGone, NO_MEMORY, type Memory } from './memory.js';
+import { NO_MEMORY, type Memory } from './memory.js';
 import { REACH_BYTES } from './rows.js';
 import { keepUntilChange, type Voidable } from './voiding.js';
 
@@ -21,11 +21,6 @@ export class Permit implements Voidable {
     private readonly pd: number,
     private readonly needs: number,
   ) {}
-
-  /** Asked last, once no user code can run before the copy. */
-  get isValid(): boolean {
-    return this.length >= 0 && !isGone(this.memory.bytes);
-  }
 
   /** Makes this the permit of `key`, if it can. False is no refusal: it leaves the range to the full checks. */
   takes(key: number): boolean {

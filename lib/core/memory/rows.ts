@@ -1,25 +1,30 @@
+import type { AtomicOperands } from './copy-queue.js';
+
 /** Rows reach no further into a memory, so that their offsets are small integers to V8. */
 export const REACH_BYTES = 2 ** 30;
+export const MOST_ROWS = 32;
 
-/** The words of a row. Offsets are in one memory on each side. The native core reads the first three. */
-export const enum Row {
-  /** At the responder. */
-  TARGET,
-  /** At the requester, or in the ring. */
-  LOCAL,
-  BYTES,
-  FLAGS,
-  IMMEDIATE,
-  /** The four halves of an atomic's operands. */
-  OPERANDS = IMMEDIATE,
-  WORDS = 8,
-  SHIFT = 3,
-  MOST = 32,
-}
+/**
+ * One of a run of requests or messages that differ only in these fields. A run is its first row and a count. Fields cost
+ * V8 a fraction of what the elements of a typed array do.
+ */
+export class Row implements AtomicOperands {
+  id: unknown = undefined;
+  /** The offset in the responder's memory. */
+  target = 0;
+  /** The offset in the requester's memory, or in the ring. */
+  local = 0;
+  bytes = 0;
+  flags = 0;
+  immediate = 0;
+  compareAddLow = 0;
+  compareAddHigh = 0;
+  swapLow = 0;
+  swapHigh = 0;
+  /** The last row that has been made leads to itself. */
+  next: Row = this;
 
-/** Requests or messages that differ only in these words. Each step of their way is one tight loop over them. */
-export class Rows {
-  readonly words = new Int32Array(Row.MOST << Row.SHIFT);
-  readonly ids = Array.from<unknown>({ length: Row.MOST });
-  count = 0;
+  extend(): Row {
+    return this.next === this ? (this.next = new Row()) : this.next;
+  }
 }

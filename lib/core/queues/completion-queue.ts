@@ -1,9 +1,7 @@
 import type { WorkCompletion } from '../../base/completion.js';
 import { WcFlags, WcOpcode, WcStatus } from '../../base/constants.js';
-import { bufferOrThrow, VerbsError } from '../../base/errors.js';
-import { native } from '../../base/native.js';
-import { Row, type Rows } from '../memory/rows.js';
-import { slotsFor } from './receive-ring.js';
+import { VerbsError } from '../../base/errors.js';
+import type { Row } from '../memory/rows.js';
 import { pollChannel, trace } from '../trace.js';
 
 /** The room in a work queue. A slot is freed when its completion is polled (WR-7). */
@@ -29,18 +27,6 @@ export const enum Summary {
   UNUSUAL = 0xff00ff,
 }
 
-/** An entry is eight words, and the ring starts on a cache line, so that no entry straddles two. */
-const enum CqeWord {
-  SUMMARY,
-  BYTE_LEN,
-  QP_NUM,
-  FREES,
-  IMMEDIATE,
-  SRC_QP,
-  SRC_PORT,
-  SHIFT = 3,
-}
-
 /** Stands in for the id of a failed request. */
 export class Explained {
   constructor(
@@ -54,26 +40,34 @@ const SIGNALED = 2;
 const NO_QUEUE = new Occupancy(0);
 const { GRH, WITH_IMM, WITH_INV } = WcFlags;
 
-function alignedWords(entries: number): Int32Array {
-  const buffer = bufferOrThrow(entries * 32 + 64, 'a completion queue');
-  return new Int32Array(buffer, -native.pageOffset(new Uint8Array(buffer)) & 63, entries << CqeWord.SHIFT);
+class Entry {
+  id: unknown = undefined;
+  summary = 0;
+  bytes = 0;
+  qpNum = 0;
+  /** Polling it frees so many slots of its owner. */
+  frees = 0;
+  owner = NO_QUEUE;
+  immediate = 0;
+  srcQp = 0;
+  srcPort = 0;
+  next: Entry = this;
 }
 
-function readUnusual(
-  wc: WorkCompletion<unknown>,
-  id: unknown,
-  summary: number,
-  words: Int32Array,
-  at: number,
-): void {
+function insertBehind(before: Entry): Entry {
+  const entry = new Entry();
+  entry.next = before.next;
+  return (before.next = entry);
+}
+
+function readUnusual(wc: WorkCompletion<unknown>, { id, summary, immediate, srcQp, srcPort }: Entry): void {
   const flags = (summary >> Summary.FLAGS_SHIFT) & 0xff;
-  const immediate = words[at + CqeWord.IMMEDIATE] >>> 0;
   wc.wc_flags = flags;
-  if (flags & WITH_IMM) wc.imm_data = immediate;
-  if (flags & WITH_INV) wc.invalidated_rkey = immediate;
+  if (flags & WITH_IMM) wc.imm_data = immediate >>> 0;
+  if (flags & WITH_INV) wc.invalidated_rkey = immediate >>> 0;
   if (flags & GRH) {
-    wc.src_qp = words[at + CqeWord.SRC_QP];
-    wc.src_port = words[at + CqeWord.SRC_PORT];
+    wc.src_qp = srcQp;
+    wc.src_port = srcPort;
   }
   if (id instanceof Explained) {
     wc.wr_id = id.id;
@@ -107,11 +101,12 @@ export interface CompletionListener {
   overrun(): void;
 }
 
+/** Its entries form a circle that grows with the backlog, so a queue costs what it holds and not what it could. */
 export class CompletionQueue {
-  private words: Int32Array = new Int32Array(0);
-  private ids: unknown[] = [];
-  private owners: Occupancy[] = [];
-  private mask = 0;
+  /** The entry before the oldest completion. */
+  private taken = new Entry();
+  private newest = this.taken;
+  /** How many were ever taken and added, on 32 bits. */
   private head = 0;
   tail = 0;
   /** How many completions the poll in progress can take. */
@@ -153,95 +148,67 @@ export class CompletionQueue {
     owner: Occupancy,
     frees: number,
   ): boolean {
-    const { words, tail, count: held } = this;
-    if (held >= this.room) return this.overrun(owner, frees);
-    const slot = tail & this.mask;
-    const at = slot << CqeWord.SHIFT;
-    // Without `| 0`, V8 takes each of these through a double.
-    words[at | CqeWord.FREES] = frees | 0;
-    words[at | CqeWord.QP_NUM] = qpNum | 0;
-    words[at | CqeWord.BYTE_LEN] = byteLen | 0;
-    words[at] = summary | 0;
-    this.ids[slot] = id;
-    if (this.owners[slot] !== owner) this.owners[slot] = owner;
-    this.tail = (tail + 1) | 0;
-    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
+    if (this.count >= this.room) return this.overrun(owner, frees);
+    this.show(this.fill(this.newest, id, summary, byteLen, qpNum, owner, frees), 1, summary);
     return true;
   }
 
   /** Completes the signaled rows, for which there is room, and takes their ids. */
-  pushRows(
-    { words: rows, ids: rowIds, count }: Rows,
-    summary: number,
-    qpNum: number,
-    owner: Occupancy,
-  ): void {
-    const { words, ids, owners, mask, count: held } = this;
-    let { tail } = this;
-    let { unsignaled } = owner;
-    for (let index = 0; index < count; index++) {
-      const row = index << Row.SHIFT;
-      unsignaled = (unsignaled + 1) | 0;
-      if ((rows[row | Row.FLAGS] & SIGNALED) !== 0) {
-        const slot = tail & mask;
-        const at = slot << CqeWord.SHIFT;
-        words[at | CqeWord.IMMEDIATE] = rows[row | Row.IMMEDIATE];
-        words[at | CqeWord.FREES] = unsignaled;
-        words[at | CqeWord.QP_NUM] = qpNum | 0;
-        words[at | CqeWord.BYTE_LEN] = rows[row | Row.BYTES];
-        words[at] = summary | 0;
-        ids[slot] = rowIds[index];
-        if (owners[slot] !== owner) owners[slot] = owner;
-        tail = (tail + 1) | 0;
+  pushRows(first: Row, count: number, summary: number, qpNum: number, owner: Occupancy): void {
+    let { newest } = this;
+    let unsignaled = owner.unsignaled | 0;
+    let added = 0;
+    for (let row = first, left = count | 0; left > 0; left--, row = row.next) {
+      if ((row.flags & SIGNALED) === 0) unsignaled = (unsignaled + 1) | 0;
+      else {
+        newest = this.fill(newest, row.id, summary, row.bytes, qpNum, owner, unsignaled + 1);
+        newest.immediate = row.immediate;
         unsignaled = 0;
+        added = (added + 1) | 0;
       }
-      rowIds[index] = undefined;
+      row.id = undefined;
     }
     owner.unsignaled = unsignaled;
-    if (tail === this.tail) return;
-    this.tail = tail;
-    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
+    if (added !== 0) this.show(newest, added, summary);
   }
 
   /** Adds what only some receives have to the completion just pushed. */
   annotate(immediate: number, srcQp: number, srcPort: number): void {
-    const at = ((this.tail - 1) & this.mask) << CqeWord.SHIFT;
-    this.words[at + CqeWord.IMMEDIATE] = immediate;
-    this.words[at + CqeWord.SRC_QP] = srcQp;
-    this.words[at + CqeWord.SRC_PORT] = srcPort;
+    const { newest } = this;
+    newest.immediate = immediate | 0;
+    newest.srcQp = srcQp | 0;
+    newest.srcPort = srcPort | 0;
   }
 
   /** Moves the oldest completions into `array`, from index 0 on, reusing the objects that it holds. */
   popInto(array: WorkCompletion<unknown>[], max: number): number {
-    const { words, ids, owners, mask } = this;
     const most = Math.min(max, this.count) | 0;
     let { head } = this;
     let filled = 0;
     let first: unknown;
     try {
       for (; filled < most; filled++) {
-        const slot = head & mask;
-        const at = slot << CqeWord.SHIFT;
-        const summary = words[at];
-        const id = ids[slot];
+        const entry = this.taken.next;
+        const { summary } = entry;
         let wc = filled < array.length ? array[filled] : undefined;
         // `Array(n).fill({})` holds one object n times.
         if (typeof wc !== 'object' || wc === null || wc === first) array[filled] = wc = blankCompletion();
         if (filled === 0) first = wc;
-        wc.wr_id = id;
+        wc.wr_id = entry.id;
         /* oxlint-disable typescript/no-unsafe-enum-assignment -- they were packed from these enums */
         wc.status = summary & 0xff;
         wc.opcode = (summary >> Summary.OPCODE_SHIFT) & 0xff;
         /* oxlint-enable typescript/no-unsafe-enum-assignment */
-        wc.byte_len = words[at | CqeWord.BYTE_LEN] >>> 0;
-        wc.qp_num = words[at | CqeWord.QP_NUM];
+        wc.byte_len = entry.bytes >>> 0;
+        wc.qp_num = entry.qpNum;
         wc.wc_flags = wc.imm_data = wc.invalidated_rkey = wc.src_qp = wc.src_port = 0;
         wc.reason = undefined;
-        if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, id, summary, words, at);
-        // The array and its objects are the user's, and a setter may have polled, resized or closed something.
-        if (this.head !== head || this.words !== words) break;
-        owners[slot].used -= words[at | CqeWord.FREES];
-        ids[slot] = undefined;
+        if ((summary & Summary.UNUSUAL) !== 0) readUnusual(wc, entry);
+        // The array and its objects are the user's, and a setter may have polled or closed something.
+        if (this.head !== head) break;
+        entry.owner.used -= entry.frees;
+        entry.id = undefined;
+        this.taken = entry;
         this.head = head = (head + 1) | 0;
       }
     } catch (cause) {
@@ -255,37 +222,51 @@ export class CompletionQueue {
 
   /** CQ-3 */
   resize(capacity: number): void {
-    const size = slotsFor(capacity);
-    const { words, ids, owners, mask } = this;
-    this.words = alignedWords(size);
-    this.ids = Array.from<unknown>({ length: size });
-    this.owners = this.ids.map(() => NO_QUEUE);
-    this.mask = size - 1;
-    for (let index = this.head; index !== this.tail; index = (index + 1) | 0) {
-      this.put(index, words, ids, owners, index & mask);
-    }
     this.capacity = capacity;
     if (!this.hasOverrun) this.room = capacity;
   }
 
   /** Removes one queue pair's completions and keeps the others in order (QP-5). */
   purge(qpNum: number): void {
-    const { words, ids, owners, mask } = this;
-    let kept = this.tail;
-    for (let index = this.tail; index !== this.head;) {
-      index = (index - 1) | 0;
-      const at = (index & mask) << CqeWord.SHIFT;
-      if (words[at + CqeWord.QP_NUM] === qpNum) owners[index & mask].used -= words[at + CqeWord.FREES];
-      else if ((kept = (kept - 1) | 0) !== index) this.put(kept, words, ids, owners, index & mask);
+    let before = this.taken;
+    for (let left = this.count; left > 0; left--) {
+      const entry = before.next;
+      if (entry.qpNum !== qpNum) before = entry;
+      else {
+        entry.owner.used -= entry.frees;
+        before.next = entry.next;
+        this.head = (this.head + 1) | 0;
+      }
     }
-    for (; this.head !== kept; this.head = (this.head + 1) | 0) ids[this.head & mask] = undefined;
+    this.newest = before;
   }
 
-  private put(index: number, words: Int32Array, ids: unknown[], owners: Occupancy[], from: number): void {
-    const slot = index & this.mask;
-    this.words.set(words.subarray(from << CqeWord.SHIFT, (from + 1) << CqeWord.SHIFT), slot << CqeWord.SHIFT);
-    this.ids[slot] = ids[from];
-    this.owners[slot] = owners[from];
+  /** Writes the entry behind `before`, and returns it. */
+  private fill(
+    before: Entry,
+    id: unknown,
+    summary: number,
+    bytes: number,
+    qpNum: number,
+    owner: Occupancy,
+    frees: number,
+  ): Entry {
+    const entry = before.next === this.taken ? insertBehind(before) : before.next;
+    entry.id = id;
+    // With `| 0`, V8 keeps these fields small integers.
+    entry.summary = summary | 0;
+    entry.bytes = bytes | 0;
+    entry.qpNum = qpNum | 0;
+    entry.frees = frees | 0;
+    if (entry.owner !== owner) entry.owner = owner;
+    return entry;
+  }
+
+  private show(newest: Entry, added: number, summary: number): void {
+    const held = this.count;
+    this.newest = newest;
+    this.tail = (this.tail + added) | 0;
+    if (this.armed !== Armed.NO || held === 0) this.announce(summary, held);
   }
 
   /** CQ-4, CQ-5. The queue held `held` completions before. */

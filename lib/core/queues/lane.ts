@@ -1,9 +1,10 @@
 import { Access, QpState, WrOpcode } from '../../base/constants.js';
-import { copies, CopyOp } from '../memory/copy-queue.js';
-import { copyRows, runAtomicRows } from '../memory/copy-rows.js';
+import { copies } from '../memory/copy-queue.js';
+import { copyRows, fetchRows } from '../memory/copy-rows.js';
 import { Right } from '../memory/grant.js';
+import { isGone } from '../memory/memory.js';
 import { Permit } from '../memory/permit.js';
-import { Rows } from '../memory/rows.js';
+import { Row } from '../memory/rows.js';
 import { keepUntilChange, type Voidable } from '../memory/voiding.js';
 import { OpClass, operation, OPERATIONS, type Operation } from '../rules/operations.js';
 import type { Responder } from '../rules/responder.js';
@@ -11,7 +12,8 @@ import type { Responder } from '../rules/responder.js';
 /** What a lane needs of its own queue pair. */
 export interface Requester extends Responder {
   readonly context: { readonly copyPolicy: number };
-  readonly sq: { readonly maxSge: number };
+  readonly sq: { readonly maxSge: number; readonly maxInline: number };
+  readonly forcedFlags: number;
 }
 
 const NO_OPCODE = -1;
@@ -26,7 +28,11 @@ export abstract class Lane implements Voidable {
   op: Operation = operation(WrOpcode.SEND);
   local: Permit;
   target: Permit;
-  readonly rows = new Rows();
+  readonly first = new Row();
+  /** No row has more bytes. */
+  longest = 0;
+  readonly forcedFlags: number;
+  readonly maxInline: number;
   /** By `OpClass`. */
   private readonly targets: Permit[];
   private readonly gather: Permit;
@@ -39,6 +45,8 @@ export abstract class Lane implements Voidable {
     private readonly requester: Requester,
     readonly responder: Responder,
   ) {
+    this.forcedFlags = requester.forcedFlags;
+    this.maxInline = requester.sq.maxInline;
     const { keys, pd, receivePd } = responder;
     const remote = [Access.REMOTE_WRITE, Access.REMOTE_READ, Access.REMOTE_ATOMIC];
     this.target = new Permit(keys, receivePd, Right.SCATTER);
@@ -47,8 +55,8 @@ export abstract class Lane implements Voidable {
     this.scatter = new Permit(requester.keys, requester.pd, Right.SCATTER);
   }
 
-  /** Carries out and completes the first of its rows, and returns how many. */
-  abstract run(): number;
+  /** Carries out and completes up to so many of its rows, and returns how many. */
+  abstract run(rows: number): number;
 
   /** The engine has carried out a request of this kind. */
   learn(op: Operation): void {
@@ -80,17 +88,22 @@ export abstract class Lane implements Voidable {
     this.isKept = false;
   }
 
-  protected get mayMove(): boolean {
-    return this.rows.count !== 0 && this.opcode !== NO_OPCODE && this.local.isValid && this.target.isValid;
+  /** Lets go of the ids of rows that were not run. */
+  dropRows(count: number): void {
+    for (let row = this.first, left = count | 0; left > 0; left--, row = row.next) row.id = undefined;
   }
 
-  protected move(): void {
-    const { op, rows } = this;
+  /** Asked last, once no user code can run before the copy. Whatever voids a permit voids the lane too. */
+  protected get isStale(): boolean {
+    return this.opcode === NO_OPCODE || isGone(this.local.memory.bytes);
+  }
+
+  protected move(count: number): void {
+    const { op } = this;
     const local = this.local.memory;
     const target = this.target.memory;
     copies.usePolicy(this.requester.context.copyPolicy);
-    if (op.opClass === OpClass.ATOMIC) runAtomicRows(op.atomic, rows, target, local);
-    else if (op.opClass === OpClass.READ) copyRows(CopyOp.PLAIN, rows, local, target, true);
-    else copyRows(op.opClass === OpClass.SEND ? CopyOp.PLAIN : CopyOp.ORDERED, rows, target, local, false);
+    if (op.fetches) fetchRows(op.copy, this.first, count, target, local);
+    else copyRows(op.copy, this.first, count, target, local);
   }
 }

@@ -1,6 +1,6 @@
 import { Occupancy } from './completion-queue.js';
 import { RangeList } from '../memory/range.js';
-import type { Rows } from '../memory/rows.js';
+import type { Row } from '../memory/rows.js';
 import { ReceiveRing, type ReceiveSource } from './receive-ring.js';
 
 /** A requester of this thread that waits for the responder to become ready. */
@@ -84,15 +84,15 @@ export class ReceiveQueue implements ReceiveSource {
   }
 
   /** The same for each row. An SRQ, which may have a limit, gets none. */
-  claimRows({ ids: into, count }: Rows): void {
-    const { ids, claimed } = this;
+  claimRows(first: Row, count: number): void {
+    const { ids } = this;
     const mask = this.ring.slots - 1;
-    for (let index = 0; index < count; index++) {
-      const slot = (claimed + index) & mask;
-      into[index] = ids[slot];
-      ids[slot] = undefined;
+    const end = (this.claimed + count) | 0;
+    for (let row = first, index = this.claimed | 0; index !== end; index = (index + 1) | 0, row = row.next) {
+      row.id = ids[index & mask];
+      ids[index & mask] = undefined;
     }
-    this.claimed = (claimed + count) | 0;
+    this.claimed = end;
   }
 
   /** Carries the receives over to another ring: a larger one, or one in shared memory. */

@@ -1,6 +1,6 @@
 import { bufferOrThrow } from '../../base/errors.js';
 import type { Permit } from '../memory/permit.js';
-import { Row, type Rows } from '../memory/rows.js';
+import type { Row } from '../memory/rows.js';
 import { RangeList, type Range } from '../memory/range.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 
@@ -96,32 +96,25 @@ export class ReceiveRing implements ReceiveSource {
   }
 
   /**
-   * Finds each row's place in the receives from `first` on, and drops the rows from the first receive that is too short or
-   * not one entry under the permit. Returns the length of the longest row.
+   * Finds each row's place in the receives from `index` on. Returns how many have one: it stops at a receive that is too
+   * short, or is not one entry under the permit.
    */
-  locateRows(first: number, permit: Permit, rows: Rows): number {
+  locateRows(index: number, permit: Permit, first: Row, rows: number): number {
     const { words, addresses } = this;
     const mask = this.slots - 1;
-    const most =
-      rows.count > 0 && permit.takes(words[RingWord.ENTRIES + ((first & mask) << 2) + 3]) ? rows.count : 0;
-    const { key, start, length: reach, offset: base } = permit;
-    const { words: cells } = rows;
-    let longest = 0;
     let count = 0;
-    for (; count < most; count++) {
-      const at = RingWord.ENTRIES + (((first + count) & mask) << 2);
-      const row = count << Row.SHIFT;
-      const bytes = cells[row | Row.BYTES];
+    for (let row = first; count < rows; count++, row = row.next) {
+      const at = RingWord.ENTRIES + (((index + count) & mask) << 2);
+      const key = words[at + 3];
       const length = words[at + 2];
       const address = addresses[at >> 1];
-      const offset = (address - start) | 0;
-      if (words[at + 3] !== key || bytes > length || start + offset !== address) break;
-      if (offset < 0 || offset > ((reach - length) | 0)) break;
-      cells[row | Row.TARGET] = (offset + base) | 0;
-      if (bytes > longest) longest = bytes;
+      if (key !== permit.key && (count !== 0 || !permit.takes(key))) break;
+      const offset = (address - permit.start) | 0;
+      if (row.bytes > length || permit.start + offset !== address) break;
+      if (offset < 0 || offset > ((permit.length - length) | 0)) break;
+      row.target = (offset + permit.offset) | 0;
     }
-    rows.count = count;
-    return longest;
+    return count;
   }
 
   get taken(): number {

@@ -25,8 +25,8 @@ export class Operation {
   readonly fetches: boolean;
   /** It works on one aligned 64-bit word. */
   readonly isWordSized: boolean;
-  /** For an atomic. */
-  readonly atomic: CopyOp;
+  /** What the copy core does for it. */
+  readonly copy: CopyOp;
   readonly swaps: boolean;
   /** The receiver's completion. */
   readonly receiveOpcode: WcOpcode;
@@ -52,7 +52,8 @@ export class Operation {
     this.fetches = opClass === OpClass.READ || opClass === OpClass.ATOMIC;
     this.isWordSized = opClass === OpClass.ATOMIC || opClass === OpClass.ATOMIC_WRITE;
     this.swaps = opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
-    this.atomic = this.swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
+    if (opClass === OpClass.ATOMIC) this.copy = this.swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
+    else this.copy = this.right === Access.REMOTE_WRITE ? CopyOp.ORDERED : CopyOp.PLAIN;
     this.receiveOpcode = opClass === OpClass.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
   }
 }

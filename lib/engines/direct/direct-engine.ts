@@ -3,12 +3,12 @@ import type { DropCause } from '../../core/counters.js';
 import { copies, CopyOp } from '../../core/memory/copy-queue.js';
 import { Permit } from '../../core/memory/permit.js';
 import { copyRows } from '../../core/memory/copy-rows.js';
-import { Row, type Rows } from '../../core/memory/rows.js';
+import type { Row } from '../../core/memory/rows.js';
 import { gather, scatter } from '../../core/memory/copy.js';
 import { Right, type Grant } from '../../core/memory/grant.js';
 import type { KeyTable } from '../../core/memory/keys.js';
 import type { Range } from '../../core/memory/range.js';
-import type { Memory } from '../../core/memory/memory.js';
+import { isGone, type Memory } from '../../core/memory/memory.js';
 import type { Path } from '../../core/path.js';
 import { type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
@@ -162,22 +162,21 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (qp.onPeerLost !== undefined) reactor.defer(qp.onPeerLost);
   }
 
-  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void {
-    const { qp, receivePermit: permit } = this;
+  onReceived(summary: number, first: Row, rows: number, payload: Memory | undefined): number {
+    const { qp } = this;
     const { ownRq } = qp;
-    const held = qp.exposure === undefined || this.hasRefused ? 0 : ownRq.held;
-    rows.count = Math.min(rows.count, held, qp.recvCq.free);
-    if (payload !== undefined) ownRq.ring.locateRows(ownRq.claimed, permit, rows);
-    if (rows.count !== 0 && (payload === undefined || permit.isValid)) {
-      if (payload !== undefined) copyRows(CopyOp.PLAIN, rows, permit.memory, payload, false);
-      reportReceiveRows(qp, summary, rows);
-      return;
+    if (qp.exposure === undefined || this.hasRefused || ownRq.held === 0) {
+      qp.context.counters.drop_no_qp++;
+      return 1;
     }
-    rows.count = 1;
-    const { words } = rows;
-    if (held === 0) qp.context.counters.drop_no_qp++;
-    else if (payload === undefined || this.copyOut(payload, words[Row.LOCAL], words[Row.BYTES]))
-      qp.reportReceive(ownRq.claim(), summary, words[Row.BYTES], words[Row.IMMEDIATE], 0, 0);
+    const { free } = qp.recvCq;
+    let count = Math.min(rows, ownRq.held, Math.max(free, 1));
+    if (payload !== undefined) count = this.copyOut(payload, first, count);
+    // Without room, it takes the way on which a completion queue overruns.
+    if (count !== 0 && free === 0)
+      qp.reportReceive(ownRq.claim(), summary, first.bytes, first.immediate, 0, 0);
+    else reportReceiveRows(qp, summary, first, count);
+    return Math.max(count, 1);
   }
 
   retryStalled(): boolean {
@@ -259,12 +258,12 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const summary = summaryOf(request);
     const isInline =
       (bytes <= SMALL_BYTES || link.wouldOvertake(target, bytes)) &&
-      mayGoInline(request, target, responder.keys);
-    const payloadAt = isInline
-      ? link.addInline(qp.peerQpn, summary, bytes, request.immediate, target.memory, target.offset)
-      : -1;
-    if (payloadAt >= 0) gather(link.memory, payloadAt, request.local.first, 0, bytes);
-    else {
+      mayGoInline(request, target, responder.keys) &&
+      link.hasRoomForInline(1);
+    if (isInline) {
+      const at = link.addInline(qp.peerQpn, summary, bytes, request.immediate, target.memory, target.offset);
+      gather(link.memory, at, request.local.first, 0, bytes);
+    } else {
       if (link.wouldOvertake(target, bytes)) return NEEDS_OWNER;
       failure = moveBytes(qp, request, responder, target, moved, take);
       this.moved = moved + take < bytes ? moved + take : 0;
@@ -275,16 +274,28 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     return undefined;
   }
 
-  /** Puts a message that came in its record into the oldest receive. Its sender has made these checks, but may lie. */
-  private copyOut(payload: Memory, offset: number, bytes: number): boolean {
+  /**
+   * Puts messages that came in their records into the oldest receives, and returns how many: none if the first cannot be
+   * put there. Their sender has made these checks, but may lie.
+   */
+  private copyOut(payload: Memory, first: Row, rows: number): number {
+    const { qp, receivePermit: permit } = this;
+    const { ownRq } = qp;
+    const count = ownRq.ring.locateRows(ownRq.claimed, permit, first, rows);
+    if (count === 0 || isGone(permit.memory.bytes)) return this.copyOutOne(payload, first);
+    copyRows(CopyOp.PLAIN, first, count, permit.memory, payload);
+    return count;
+  }
+
+  private copyOutOne(payload: Memory, { local, bytes }: Row): number {
     const { qp } = this;
     const { ownRq } = qp;
     ownRq.peek();
     const failure = checkReceive(qp, ownRq.oldest, bytes);
-    if (failure === undefined) scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, offset, bytes);
+    if (failure === undefined) scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, local, bytes);
     else qp.refuseTaken(failure);
     this.hasRefused = failure !== undefined;
-    return !this.hasRefused;
+    return this.hasRefused ? 0 : 1;
   }
 
   /** False if the oldest request has to go as packets. */

@@ -3,7 +3,6 @@
 import { WcStatus } from '../../base/constants.js';
 import { CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
 import { copyBetween, runAtomic } from '../../core/memory/copy.js';
-import { Row, type Rows } from '../../core/memory/rows.js';
 import type { Range } from '../../core/memory/range.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveSource } from '../../core/queues/receive-ring.js';
@@ -62,8 +61,7 @@ export function moveBytes(
 ): Failure | undefined {
   const { op } = request;
   if (op.fetches) return fetchBytes(qp, request, peer, skip, take);
-  const copyOp = op.opClass === OpClass.SEND ? CopyOp.PLAIN : CopyOp.ORDERED;
-  const fault = copyBetween(copyOp, target, skip, request.local.first, skip, take);
+  const fault = copyBetween(op.copy, target, skip, request.local.first, skip, take);
   if (fault === CopyFault.NONE) return undefined;
   return fault === CopyFault.SOURCE ? localFault(request) : responderFault(op);
 }
@@ -72,16 +70,6 @@ export function moveBytes(
 export function countLoopback(qp: QueuePair, bytes: number): void {
   qp.context.counters.loopback_messages++;
   qp.sendPsn = (qp.sendPsn + packetsFor(bytes, qp.mtuBytes)) | 0;
-}
-
-/** The same for rows. Returns the next PSN. */
-export function countRows(qp: QueuePair, { words, count }: Rows): number {
-  const { mtuBytes } = qp;
-  let psn = qp.sendPsn;
-  for (let index = 0; index < count; index++)
-    psn = (psn + packetsFor(words[(index << Row.SHIFT) | Row.BYTES], mtuBytes)) | 0;
-  qp.context.counters.loopback_messages += count;
-  return (qp.sendPsn = psn);
 }
 
 function checkWrite(
@@ -119,7 +107,7 @@ function fetchBytes(
   const failure = checkMtu(qp, request, peer) ?? checkScatter(qp, request);
   let fault = CopyFault.NONE;
   if (op.opClass === OpClass.ATOMIC)
-    fault = runAtomic(op.atomic, remote, failure ? undefined : local.first, request);
+    fault = runAtomic(op.copy, remote, failure ? undefined : local.first, request);
   else if (failure === undefined) fault = copyBetween(CopyOp.PLAIN, local.first, skip, remote, skip, take);
   if (fault === CopyFault.NONE) return failure;
   return fault === CopyFault.SOURCE ? responderFault(op) : localFault(request);

@@ -218,12 +218,12 @@ export class PacketResponder {
 /** Leaves the old value in the scratch words. */
 function applyAtomic(headers: Headers): CopyFault {
   const { op } = headers.kind;
-  const swaps = op.atomic === CopyOp.COMPARE_SWAP;
+  const swaps = op.copy === CopyOp.COMPARE_SWAP;
   operands.compareAddLow = swaps ? headers.compareLow : headers.valueLow;
   operands.compareAddHigh = swaps ? headers.compareHigh : headers.valueHigh;
   operands.swapLow = headers.valueLow;
   operands.swapHigh = headers.valueHigh;
-  const fault = runAtomic(op.atomic, headers.remote, scratch, operands);
+  const fault = runAtomic(op.copy, headers.remote, scratch, operands);
   copies.flush();
   return fault;
 }

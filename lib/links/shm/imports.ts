@@ -72,11 +72,13 @@ export class Imports {
   /** Drops our copies of keys if the peer has withdrawn any. False if it has withdrawn all, for good. */
   refreshKeys(): boolean {
     const version = loadAcquire(this.words, LinkWord.KEYS_VERSION);
-    if (version !== this.keysVersion) {
-      this.keysVersion = version;
-      this.keys.forgetLoaded();
-    }
+    if (version !== this.keysVersion) this.forgetKeys(version);
     return version !== 0;
+  }
+
+  private forgetKeys(version: number): void {
+    this.keysVersion = version;
+    this.keys.forgetLoaded();
   }
 
   /** Without a bell, the peer is woken by its socket for all news. */

@@ -3,7 +3,7 @@ import { ROCE_PORT } from '../../base/limits.js';
 import { loadAcquire } from '../../base/shared-words.js';
 import type { Context } from '../../core/context.js';
 import type { Memory } from '../../core/memory/memory.js';
-import { Row, Rows } from '../../core/memory/rows.js';
+import { MOST_ROWS, Row } from '../../core/memory/rows.js';
 import type { Link } from '../../core/path.js';
 import { Summary } from '../../core/queues/completion-queue.js';
 import { Flag } from '../../core/queues/send-queue.js';
@@ -25,10 +25,14 @@ const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
 
 const SIGNALED: number = Flag.SIGNALED;
-/** A word of a row that the others leave free. */
-const RECORD_END = Row.WORDS - 1;
 /** The records in hand. No user code runs while they are. */
-const arrived = new Rows();
+const arrived = new Row();
+
+function recordAt(index: number): number {
+  let row = arrived;
+  for (let left = index; left > 0; left--) row = row.next;
+  return row.local - RingRecord.HEADER_BYTES;
+}
 
 export function isMet(demand: Demand | undefined, enough: number): boolean {
   return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
@@ -37,10 +41,10 @@ export function isMet(demand: Demand | undefined, enough: number): boolean {
 /** A queue pair that is connected over a link. */
 export interface LinkUser {
   /**
-   * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. At least the
-   * first row is dealt with, and `rows.count` then says how many.
+   * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. Returns how
+   * many rows have been dealt with, which is at least one.
    */
-  onReceived(summary: number, rows: Rows, payload: Memory | undefined): void;
+  onReceived(summary: number, first: Row, rows: number, payload: Memory | undefined): number;
   /** The peer's queue pair has become ready. */
   onPeerReady(): void;
   onLinkLost(reason: string): void;
@@ -90,7 +94,7 @@ export class RecordReader {
         size = this.readCompletions(
           imports,
           first,
-          demand === undefined ? Row.MOST : Math.max(1, Math.min(Row.MOST, (enough - demand.tail) | 0)),
+          demand === undefined ? MOST_ROWS : Math.max(1, Math.min(MOST_ROWS, (enough - demand.tail) | 0)),
         );
       else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
       else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
@@ -104,30 +108,29 @@ export class RecordReader {
   /** Reads up to `most` records that begin alike and are for one queue pair. Returns their size, or 0 if the first is none. */
   private readCompletions({ ring, memory }: Imports, first: number, most: number): number {
     const { words, at: start, bytesToEnd } = ring;
-    const { words: cells } = arrived;
     const qpn = words[start + 1];
     const isInline = (first & RingRecord.KIND) === INLINE;
     const end = start + (bytesToEnd >> 2);
     let count = 0;
-    for (let at = start; count < most && at < end; count++) {
+    let at = start;
+    for (let row = arrived; count < most && at < end; count++, row = row.extend()) {
       if (count !== 0 && (loadAcquire(words, at) !== first || words[at + 1] !== qpn)) break;
       const bytes = words[at + 2];
       const next = at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2);
       if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
-      const row = count << Row.SHIFT;
-      cells[row | RECORD_END] = (next - start) << 2;
-      cells[row | Row.IMMEDIATE] = words[at + 3];
-      cells[row | Row.FLAGS] = SIGNALED;
-      cells[row | Row.BYTES] = bytes;
-      cells[row | Row.LOCAL] = (at << 2) + RingRecord.HEADER_BYTES;
+      row.immediate = words[at + 3];
+      row.flags = SIGNALED;
+      row.bytes = bytes;
+      row.local = (at << 2) + RingRecord.HEADER_BYTES;
       at = next;
     }
-    if ((arrived.count = count) === 0) return 0;
+    if (count === 0) return 0;
     if (qpn !== this.lastQpn || this.lastUser === undefined)
       this.lastUser = this.users.get((this.lastQpn = qpn));
+    let done = count;
     if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
-    else this.lastUser.onReceived(first & SUMMARY_BITS, arrived, isInline ? memory : undefined);
-    return cells[((arrived.count - 1) << Row.SHIFT) | RECORD_END];
+    else done = this.lastUser.onReceived(first & SUMMARY_BITS, arrived, count, isInline ? memory : undefined);
+    return (done === count ? at << 2 : recordAt(done)) - (start << 2);
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -1,4 +1,3 @@
-import { Summary } from '../../core/queues/completion-queue.js';
 import type { Context } from '../../core/context.js';
 import { orThrow } from '../../base/errors.js';
 import type { Gid } from '../../base/gid.js';
@@ -25,8 +24,6 @@ import {
 import { isMet, RecordReader } from './record-reader.js';
 import { UnreadMessages } from './unread-messages.js';
 import type { Range } from '../../core/memory/range.js';
-import { Row, type Rows } from '../../core/memory/rows.js';
-import { Flag } from '../../core/queues/send-queue.js';
 import type { Demand } from '../../core/runtime.js';
 import { ringBell } from '../../runtime/bell.js';
 
@@ -34,7 +31,6 @@ const ROOM_FOR_INLINE = Segment.RING_BYTES >> 2;
 /** So many looks that find news, with nothing sent between them, make a stream. */
 const STREAM_LOOKS = 4;
 const HEELS_BYTES = 4096;
-const INLINE: number = RingRecord.INLINE;
 
 /** Packets, and records of receives filled directly, between two devices through a ring in each direction. */
 export abstract class RingLink extends BatchingLink {
@@ -58,7 +54,7 @@ export abstract class RingLink extends BatchingLink {
   private isOnHeels = false;
   private unanswered = 0;
   private answeredAt = 0;
-  private unread: UnreadMessages | undefined = undefined;
+  unread: UnreadMessages | undefined = undefined;
   /** The ring position at which those who wait for room last tried. */
   private triedAt = 0;
   /** Where the reader stood when the ring was last found full, and since when. */
@@ -152,10 +148,12 @@ export abstract class RingLink extends BatchingLink {
     this.writer.addCompletion(summary | RingRecord.RECEIVED, RingRecord.HEADER_BYTES, qpn, bytes, immediate);
   }
 
-  /**
-   * Adds a record for a checked SEND, so that one cache line brings both the news and the bytes. Returns where those
-   * go, or -1 if the peer is so far behind that its receive had better be filled directly.
-   */
+  /** False if the peer is so far behind that its receives had better be filled directly. */
+  hasRoomForInline(messages: number): boolean {
+    return this.fits(ROOM_FOR_INLINE) && (this.unread ??= new UnreadMessages(this)).hasRoom(messages);
+  }
+
+  /** Adds a record for a checked SEND, so that one cache line brings both the news and the bytes. Returns where those go. */
   addInline(
     qpn: number,
     summary: number,
@@ -165,60 +163,21 @@ export abstract class RingLink extends BatchingLink {
     offset: number,
   ): number {
     const { writer } = this;
-    const unread = (this.unread ??= new UnreadMessages(this));
-    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom(1)) return -1;
     const size = recordBytes(RingRecord.HEADER_BYTES + bytes);
     const payloadAt = writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate);
-    unread.add(target, offset, bytes);
-    unread.endAt(writer.position);
+    this.unread?.add(target, offset, bytes, writer.position);
     return payloadAt;
   }
 
   /** Whether an inline message has yet to land in the first `bytes` of a checked list. */
   wouldOvertake(first: Range, bytes: number): boolean {
-    for (let range = first, left = bytes; left > 0; range = range.extend()) {
+    const { unread } = this;
+    for (let range = first, left = bytes; unread !== undefined && left > 0; range = range.extend()) {
       const length = Math.min(left, range.length);
-      if (this.wouldOvertakeAt(range.memory, range.offset, length)) return true;
+      if (unread.overlap(range.memory, range.offset, length)) return true;
       if ((left -= length) === 0) break;
     }
     return false;
-  }
-
-  /** Notes where rows will land that go inline. False if the peer is so far behind that they had better not. */
-  expectInline(target: Memory, { words, count }: Rows): boolean {
-    const unread = (this.unread ??= new UnreadMessages(this));
-    if (!this.fits(ROOM_FOR_INLINE) || !unread.hasRoom(count)) return false;
-    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS)
-      unread.add(target, words[at | Row.TARGET], words[at | Row.BYTES]);
-    return true;
-  }
-
-  /** Adds a record for each row, and makes the place of its payload the row's target. */
-  addRows(qpn: number, firstWord: number, { words, count }: Rows): void {
-    const { writer } = this;
-    const isInline = (firstWord & RingRecord.KIND) === INLINE;
-    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS) {
-      const bytes = words[at | Row.BYTES];
-      const first =
-        (words[at | Row.FLAGS] & Flag.SOLICITED) === 0 ? firstWord : firstWord | Summary.SOLICITED;
-      const size = recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0));
-      words[at | Row.TARGET] = writer.addCompletion(first, size, qpn, bytes, words[at | Row.IMMEDIATE]);
-    }
-    if (isInline) this.unread?.endAt(writer.position);
-  }
-
-  wouldOvertakeRows(memory: Memory, rows: Rows): boolean {
-    return this.unread !== undefined && this.overlapsUnread(memory, rows);
-  }
-
-  private overlapsUnread(memory: Memory, { words, count }: Rows): boolean {
-    for (let at = 0; at < count << Row.SHIFT; at += Row.WORDS)
-      if (this.wouldOvertakeAt(memory, words[at | Row.TARGET], words[at | Row.BYTES])) return true;
-    return false;
-  }
-
-  private wouldOvertakeAt(memory: Memory, offset: number, length: number): boolean {
-    return this.unread !== undefined && this.unread.overlap(memory, offset, length);
   }
 
   /** Shows the peer what has been added. False if that is nothing. */

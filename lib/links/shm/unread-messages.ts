@@ -17,8 +17,6 @@ export class UnreadMessages {
   private readonly offsets = new Float64Array(CAPACITY);
   private oldest = 0;
   private next = 0;
-  /** The entries from here on wait for `endAt`. */
-  private ended = 0;
   /** These enclose all their offsets, in whichever memory. */
   private low = Infinity;
   private high = -Infinity;
@@ -31,26 +29,29 @@ export class UnreadMessages {
     return ((this.next - this.oldest) | 0) + count <= CAPACITY;
   }
 
-  add({ slot }: Memory, offset: number, bytes: number): void {
-    const { words } = this;
-    let index = (this.next - 1) & (CAPACITY - 1);
+  /** `end` is the ring's position behind the message's record. */
+  add({ slot }: Memory, offset: number, bytes: number, end: number): void {
+    const { words, offsets, next } = this;
+    const last = (next - 1) & (CAPACITY - 1);
+    const at = last << 2;
     // Receives that share a buffer share an entry.
-    if (this.offsets[index] !== offset || words[(index << 2) + 1] !== slot || this.next === this.oldest) {
-      index = this.next & (CAPACITY - 1);
-      words[(index << 2) + 2] = 0;
-      words[(index << 2) + 1] = slot;
-      this.offsets[index] = offset;
-      this.next = (this.next + 1) | 0;
-    } else if (this.ended === this.next) this.ended = (this.ended - 1) | 0;
-    words[(index << 2) + 2] = Math.max(words[(index << 2) + 2], bytes) | 0;
+    if (
+      offsets[last] === offset &&
+      words[at | 2] >= bytes &&
+      words[at | 1] === slot &&
+      next !== this.oldest
+    ) {
+      words[at] = end;
+      return;
+    }
+    const index = next & (CAPACITY - 1);
+    words[(index << 2) | 2] = bytes;
+    words[(index << 2) | 1] = slot;
+    words[index << 2] = end;
+    offsets[index] = offset;
+    this.next = (next + 1) | 0;
     if (offset < this.low) this.low = offset;
     if (offset + bytes > this.high) this.high = offset + bytes;
-  }
-
-  /** The records of all that was added since the last call end by this position of the ring. */
-  endAt(position: number): void {
-    for (; this.ended !== this.next; this.ended = (this.ended + 1) | 0)
-      this.words[(this.ended & (CAPACITY - 1)) << 2] = position | 0;
   }
 
   overlap(memory: Memory, offset: number, length: number): boolean {

@@ -14,11 +14,12 @@ import { readLocalRequest } from './local-requests.js';
 import { markBad, queueFull, reentered } from './post-recv.js';
 import { readOperands, type UncheckedWr } from './send-fields.js';
 import { readRows } from './read-rows.js';
-import { Row } from '../../core/memory/rows.js';
+import { MOST_ROWS } from '../../core/memory/rows.js';
 import { readSgList } from './sg-list.js';
 import { splitAddress } from '../../core/memory/range.js';
 
 const { RTS } = QpState;
+const NO_MORE: unknown[] = [undefined];
 const WITH_IMM: number = WcFlags.WITH_IMM;
 
 function readWideAddress(value: unknown, request: SendRequest): void {
@@ -42,8 +43,6 @@ function readRemote(wr: UncheckedWr, request: SendRequest): void {
 /** Takes lists of send requests for one queue pair (WR-1, WR-2). */
 export class SendPoster {
   private readonly isDatagram: boolean;
-  /** A lone request is a list of one. */
-  private readonly single: unknown[] = [undefined];
   private posting = false;
 
   constructor(
@@ -55,48 +54,45 @@ export class SendPoster {
 
   /** No getter of the caller's runs between a key check and its copy, so none can pull a buffer from under it. */
   post(wr: unknown): void {
-    const { qp, single } = this;
+    const { qp } = this;
     if (this.posting) throw reentered();
     let index = 0;
     this.posting = true;
     try {
       if (qp.state < RTS) throw this.wrongState();
-      const list: readonly unknown[] = Array.isArray(wr) ? wr : ((single[0] = wr), single);
-      for (const { length } = list; index < length;) {
-        const count = this.runInLane(list, index, length);
-        if (count === 0) this.add(list[index]);
-        index += count || 1;
-      }
+      if (!Array.isArray(wr)) this.take(wr, NO_MORE, 0, 1);
+      else
+        for (const { length } = wr; index < length;) index += this.take(wr[index], wr, index, length - index);
     } catch (error) {
       throw markBad(error, index);
     } finally {
       this.posting = false;
-      single[0] = undefined;
-      if (qp.sq.done !== qp.sq.posted) qp.kick();
-      // Acknowledgements that have come since the last call may have opened the window.
-      if (qp.sq.next !== qp.sq.posted && qp.sendCq.networkUsers > 0) qp.context.runtime.progress(true);
+      if (qp.sq.done !== qp.sq.posted) this.kick();
       endCall();
     }
   }
 
-  /** Runs as many requests as the lane takes, from `first` on, and returns how many. */
-  private runInLane(list: readonly unknown[], first: number, length: number): number {
+  private kick(): void {
     const { qp } = this;
-    const { lane, sq, sendCq } = qp;
-    if (lane === undefined || sq.done !== sq.posted) return 0;
-    const { rows } = lane;
-    try {
-      readRows(qp, lane, list, first, Math.min(length - first, Row.MOST, sq.slots.capacity - sq.slots.used));
-    } catch (error) {
-      // The requests before a getter that throws are posted first (WR-1), and then it is asked again.
-      if (rows.count === 0) throw error;
+    qp.kick();
+    // Acknowledgements that have come since the last call may have opened the window.
+    if (qp.sq.next !== qp.sq.posted && qp.sendCq.networkUsers > 0) qp.context.runtime.progress(true);
+  }
+
+  /** Takes `head`, and as many of the requests behind it in `list` as the lane runs with it. Returns how many in all. */
+  private take(head: unknown, list: readonly unknown[], index: number, left: number): number {
+    const { lane, sq, sendCq } = this.qp;
+    const most = Math.min(left, MOST_ROWS, sq.slots.capacity - sq.slots.used);
+    if (lane !== undefined && sq.done === sq.posted && most > 0) {
+      const read = readRows(lane, head, list, index, most) | 0;
+      // An overrun has to find the requests behind it undone.
+      const fitting = Math.min(read, sendCq.free >> 1);
+      const count = fitting === 0 ? 0 : lane.run(fitting) | 0;
+      if (count < read) lane.dropRows(read);
+      if (count !== 0) return count;
     }
-    const read = rows.count;
-    // An overrun has to find the requests behind it undone.
-    rows.count = Math.min(rows.count, sendCq.free >> 1);
-    const count = rows.count === 0 ? 0 : lane.run();
-    if (count < read) rows.ids.fill(undefined);
-    return count;
+    this.add(head);
+    return 1;
   }
 
   private add(given: unknown): void {

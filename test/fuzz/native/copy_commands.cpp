@@ -20,7 +20,9 @@ using Memory = std::vector<uint8_t>;
 // Of slots 1 and up. The odd ones are movable.
 constexpr std::array<size_t, 4> kSlotBytes{2048, 1501, 0, 24};
 
-bool hasRows(uint32_t operation) { return operation % 16 >= 8 && operation % 16 <= 10 && operation < 32; }
+bool hasRows(uint32_t operation) { return operation >= 8 && operation <= 12; }
+
+bool isAtomic(uint32_t operation) { return operation % 8 == 3 || operation % 8 == 4; }
 
 class Movable : public MovableMemory {
  public:
@@ -42,15 +44,16 @@ class Model {
     uint32_t refused = 0;
     while (!cells.empty()) {
       const CopyQueue::Command command = cells.front().command;
-      const bool atomic = command.operation == 3 || command.operation == 4;
+      const size_t operands = isAtomic(command.operation) ? 1 : 0;
+      const bool atomic = operands == 1 && command.operation < 8;
       const bool rows = hasRows(command.operation);
-      const size_t count = size_t{1} + command.sources + command.targets + (atomic ? 1 : 0) +
-                           (rows ? size_t{2} * command.bytes : 0);
+      const size_t count =
+          size_t{1} + command.sources + command.targets + (rows ? (1 + operands) * command.bytes : operands);
       if (count > cells.size()) return refused + 1;
       const auto sources = cells.subspan(1, command.sources);
       const auto targets = cells.subspan(1 + command.sources, command.targets);
       const bool done = atomic ? runAtomic(command, sources, targets, cells[count - 1].operands)
-                        : rows ? copyRows(command, cells.subspan(1, count - 1))
+                        : rows ? runRows(command, cells.subspan(1, count - 1))
                                : command.operation < 3 && copy(sources, targets, command.bytes);
       if (!done) refused++;
       cells = cells.subspan(count);
@@ -102,17 +105,21 @@ class Model {
     return true;
   }
 
-  bool copyRows(const CopyQueue::Command& command, std::span<const Cell> cells) {
+  bool runRows(const CopyQueue::Command& command, std::span<const Cell> cells) {
     if (command.sources != 1 || command.targets != 1 || !resolve(cells.first(2), 0)) return false;
-    for (size_t i = 0; i < command.bytes; i++) {
-      auto [target, source, bytes] = cells[2 + 2 * i].row;
-      if (command.operation >= 16) std::swap(target, source);
+    const bool atomic = isAtomic(command.operation);
+    for (size_t at = 2; at < cells.size(); at += atomic ? 2 : 1) {
+      auto [target, source, bytes] = cells[at].row;
+      if (atomic) bytes = 8;
       std::array<Cell, 2> spans{cells[0], cells[1]};
       if (size_t{source} + bytes > spans[0].span.bytes || size_t{target} + bytes > spans[1].span.bytes)
         return false;
       spans[0].span = {spans[0].span.slot, bytes, spans[0].span.offset + source};
       spans[1].span = {spans[1].span.slot, bytes, spans[1].span.offset + target};
-      copy(std::span(spans).first(1), std::span(spans).last(1), bytes);
+      const auto from = std::span(spans).first(1);
+      const auto to = std::span(spans).last(1);
+      if (!(atomic ? runAtomic(command, from, to, cells[at + 1].operands) : copy(from, to, bytes)))
+        return false;
     }
     return true;
   }
@@ -133,7 +140,7 @@ class Model {
     const auto store = [&](const Places& places, uint64_t value) {
       for (size_t i = 0; i < places.size(); i++) *places[i] = known ? uint8_t(value >> (8 * i)) : kUnknown;
     };
-    store(*word, command.operation == 3 ? old + operands.compareOrAdd : swapped);
+    store(*word, command.operation % 8 == 3 ? old + operands.compareOrAdd : swapped);
     store(*to, old);
     return true;
   }
@@ -152,9 +159,11 @@ std::vector<Cell> consumeCells(FuzzedDataProvider& input) {
     }
     if (upTo(7) == 7) {
       const uint32_t count = upTo(5);
-      cells.push_back({.command = {8 + upTo(2) + 16 * upTo(1), 1, 1, count}});
+      const uint32_t operation = 8 + upTo(4);
+      cells.push_back({.command = {operation, 1, 1, count}});
       for (int i = 0; i < 2; i++) cells.push_back({.span = {upTo(4), upTo(1500), double(upTo(600))}});
-      for (uint32_t i = 0; i < 2 * count; i++) cells.push_back({.row = {upTo(600), upTo(600), upTo(600)}});
+      for (uint32_t i = 0; i < (isAtomic(operation) ? 2 : 1) * count; i++)
+        cells.push_back({.row = {upTo(600), upTo(600), upTo(600)}});
       continue;
     }
     const uint32_t operation = upTo(5);
