@@ -50,7 +50,7 @@ export class PeerSet {
   isAsleep = true;
   private bell: Bell | undefined = undefined;
   private sleeps = 0;
-  private owesService = false;
+  private wakePending = false;
   private members: (Member | undefined)[] = [];
   private freeIndexes: number[] = [];
   // These lists are replaced, not changed, since a link may come or go while they are being walked.
@@ -95,15 +95,20 @@ export class PeerSet {
 
   /** For a thread that has been woken, and may have nothing more to come. */
   serveOnce(): void {
-    this.owesService = false;
+    this.wakePending = false;
     for (const { link } of this.polled) link.progress(undefined);
     this.serveUnpolled(this.serveRung);
   }
 
+  /** The caller is about to read the sockets, and will then call `serveOnce`. */
+  onWake(): void {
+    this.wakePending = true;
+  }
+
   /** A verbs call may read a peer's wake-up from its socket, and then the event loop never sees it. */
   noteWake(): void {
-    if (!this.owesService) afterCall(() => this.owesService && this.serveOnce());
-    this.owesService = true;
+    if (!this.wakePending) afterCall(() => this.wakePending && this.serveOnce());
+    this.wakePending = true;
   }
 
   /** Polls a link until it has been idle for a while, or the thread sleeps. It is then looked at once more. */

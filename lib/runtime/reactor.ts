@@ -28,6 +28,8 @@ const YIELD_AFTER_US = 4;
 const IDLE_YIELD_US = 2;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+const { nodeTiming } = performance;
+
 function nowUs(): number {
   return performance.now() * 1000;
 }
@@ -60,6 +62,8 @@ class Reactor implements Runtime {
   private turnQueued = false;
   private turnDueUs = 0.5;
   private overdue = false;
+  /** How long the event loop had slept in all when a turn was last due. */
+  private idleTime = -0.5;
   private keepsAlive = false;
 
   constructor() {
@@ -91,8 +95,7 @@ class Reactor implements Runtime {
   }
 
   mustYield(): boolean {
-    this.queueTurn();
-    return (this.overdue ||= nowUs() > this.turnDueUs);
+    return this.overdue || (nowUs() > this.turnDueUs && this.checkOverdue());
   }
 
   // The turn applies these, which spares a native call for each short wait.
@@ -214,10 +217,21 @@ class Reactor implements Runtime {
   private onReadable(): void {
     const { arrivals } = this;
     this.spinBudget.onWake(nowUs());
+    this.peers.onWake();
     this.serve();
     this.peers.serveOnce();
     endCall();
     if (this.arrivals !== arrivals) this.expect();
+  }
+
+  /** An event loop that has slept has had its turn, so sparse traffic needs no immediate to find that out. */
+  private checkOverdue(): boolean {
+    const { idleTime } = nodeTiming;
+    this.overdue = this.turnQueued || idleTime === this.idleTime;
+    this.idleTime = idleTime;
+    if (this.overdue) this.queueTurn();
+    else this.turnDueUs = nowUs() + TURN_US;
+    return this.overdue;
   }
 
   private queueTurn(): void {

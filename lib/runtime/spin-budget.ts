@@ -10,7 +10,7 @@ const MOST_LOSS_US = 1000;
 const RETRY_MS = 64;
 
 /**
- * How long a waiter spins before it sleeps. Each wait that comes soon after the last adds a microsecond, and a lull
+ * How long a waiter spins before it sleeps. Each wait that comes soon after the last adds a microsecond, and a pause
  * takes those away. Spinning pauses once it has cost clearly more than the wake-ups that it saved and the work it found.
  */
 export class SpinBudget {
