@@ -296,7 +296,7 @@ export class Session implements Closer {
     const unanswered = status === WcStatus.RETRY_EXC_ERR;
     if (this.peerClosing && (unanswered || status === WcStatus.WR_FLUSH_ERR)) {
       // On this host its farewell is sure to come.
-      if (!this.wire.isLocal) this.settleWithLeaver();
+      if (!this.wire.isLocal) this.finishWithoutAnswer();
       return;
     }
     let code = 'EIO';
@@ -318,7 +318,7 @@ export class Session implements Closer {
     if (this.finished) return;
     this.peerDeliveries = farewell ?? this.peerDeliveries;
     if (this.peerClosing) {
-      this.settleWithLeaver();
+      this.finishWithoutAnswer();
       return;
     }
     const death = `the peer at ${this.remoteAddress} died or reset the connection`;
@@ -326,7 +326,7 @@ export class Session implements Closer {
   }
 
   /** The peer closed and has not acknowledged our answer. Its count says whether anything was lost. */
-  private settleWithLeaver(): void {
+  private finishWithoutAnswer(): void {
     if (this.closeArrived || ((this.peerDeliveries - this.outbox.resolved) | 0) >= 0) this.finish();
     else this.fail(new VerbsError('ECONNRESET', 'the peer closed before all our messages had reached it'));
   }

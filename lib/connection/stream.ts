@@ -1,5 +1,6 @@
 import { type AddressInfo, isIP } from 'node:net';
 import { Duplex } from 'node:stream';
+import { VerbsError } from '../base/errors.js';
 import { lengthOf, Slicer } from './arguments.js';
 import { MessageReceiver } from './messages/receivers.js';
 import type { Session } from './session.js';
@@ -148,6 +149,9 @@ export class ConnectionStream extends Duplex {
     clearTimeout(this.#idleTimer);
     // Leaving a `for await` loop destroys a stream with an AbortError that has no cause. Nothing is wrong then.
     if (error && (error.name !== 'AbortError' || error.cause !== undefined)) session.fail(error);
+    // As on a socket, writes that still wait are dropped. A close would wait for a peer that may never read.
+    else if (session.outbox.bufferedAmount > 0)
+      session.fail(new VerbsError('ECANCELED', 'the stream was destroyed'));
     else session.close();
     callback(error);
   }

@@ -95,6 +95,15 @@ test('a stream closes once the peer has closed and all is read, so that a pool l
   expect(near.errored).toBeNull();
 });
 
+test('destroy drops a write that the peer does not read', async () => {
+  const [near, far] = await pair(PLACES.path());
+  near.stream().write(Buffer.alloc(16 << 20));
+  while (near.bufferedAmount === 0) await new Promise(setImmediate);
+  near.stream().destroy();
+  await expect(near.closed).rejects.toMatchObject({ code: 'ECANCELED' });
+  await expect(far.closed).rejects.toMatchObject({ code: 'ECONNRESET' });
+});
+
 test('setTimeout tells of idleness', async () => {
   const [near] = await streams();
   await once(near.setTimeout(5), 'timeout');

@@ -20,9 +20,9 @@ export class Block {
   /** How many loans of it are out. */
   loans = 0;
   /** A peer may have mapped it for good, so it must never hold another message. */
-  spoiled = false;
+  mayBeMapped = false;
   /** It has been free since the last sweep. */
-  resting = false;
+  idle = false;
   private holders = 0;
 
   constructor(
@@ -69,12 +69,12 @@ export class BlockPool {
     do block = this.free.get(capacity)?.pop() ?? this.make(capacity);
     while (block.detached);
     block.filled = 0;
-    block.resting = false;
+    block.idle = false;
     return block.hold();
   }
 
   giveBack(block: Block): void {
-    if (this.closed || block.spoiled || block.detached) {
+    if (this.closed || block.mayBeMapped || block.detached) {
       void destroy(block);
       return;
     }
@@ -109,13 +109,13 @@ export class BlockPool {
     if (!this.sweeper.running) this.sweeper.start(SWEEP_US);
   }
 
-  /** Blocks that have rested for a whole sweep go back to the system. */
+  /** Blocks that have been idle for a whole sweep go back to the system. */
   private sweep(): void {
     for (const [capacity, blocks] of this.free) {
-      for (const block of blocks) if (block.resting) void destroy(block);
-      const kept = blocks.filter((block) => !block.resting);
+      for (const block of blocks) if (block.idle) void destroy(block);
+      const kept = blocks.filter((block) => !block.idle);
       this.free.set(capacity, kept);
-      for (const block of kept) if ((block.resting = block.offset === undefined)) this.keepSweeping();
+      for (const block of kept) if ((block.idle = block.offset === undefined)) this.keepSweeping();
     }
   }
 }
@@ -123,5 +123,5 @@ export class BlockPool {
 async function destroy(block: Block): Promise<void> {
   if (block.offset !== undefined) return;
   if (block.mr && !block.mr.closed) await block.mr.closeSoon();
-  if (block.lendable && !block.spoiled && !block.detached) native.discard(block.bytes.buffer);
+  if (block.lendable && !block.mayBeMapped && !block.detached) native.discard(block.bytes.buffer);
 }

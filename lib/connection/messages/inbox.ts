@@ -7,7 +7,7 @@ import { loans } from './loans.js';
 import { Lease, MAX_BLOCK_RATIO, MIN_LOAN_BYTES, Parcel } from './parcel.js';
 import { MAX_SMALL_BYTES, MAX_SPAN_BYTES, violation } from './protocol.js';
 import type { Receiver } from './receivers.js';
-import type { Slots } from './receives.js';
+import type { ReceiveSlots } from './receives.js';
 import { BufferView, slab } from './slab.js';
 import { Window } from './window.js';
 import type { Wire } from './wire.js';
@@ -18,11 +18,11 @@ const MIN_COST_BYTES = 16;
 const MAX_POOLED_BYTES = 64 << 20;
 
 /** A Buffer is ready to be handed out. */
-type Message = Buffer | Parcel;
+type Received = Buffer | Parcel;
 
 /** A long message, of which the first spans have come. */
 interface Assembly {
-  readonly message: Message;
+  readonly message: Received;
   readonly bytes: Buffer;
   /** The caller whose `into` the message is. */
   readonly receiver: Receiver | undefined;
@@ -36,7 +36,7 @@ export class Inbox {
   /** Messages that have come in, modulo 2^32. */
   deliveries = 0;
   bufferedBytes = 0;
-  private readonly messages = new Denque<Message>();
+  private readonly messages = new Denque<Received>();
   private readonly receivers = new Waiters<Receiver>();
   private assembly: Assembly | undefined;
   /** The last caller asked for `reuse`, so the next one probably will. */
@@ -117,7 +117,7 @@ export class Inbox {
     return this.bufferedBytes < this.highWaterMark ? this.window.takeCredit(most) : 0;
   }
 
-  onSmall(slots: Slots, offset: number, length: number): void {
+  onSmall(slots: ReceiveSlots, offset: number, length: number): void {
     this.window.spend();
     this.checkStart(length, MAX_SMALL_BYTES);
     if (this.reusing) this.queue(copyOf(slots.bytes, offset, length, true));
@@ -218,7 +218,7 @@ export class Inbox {
     this.receivers.shift()!.deliver(assembly.bytes);
   }
 
-  private queue(message: Message): void {
+  private queue(message: Received): void {
     this.messages.push(message);
     this.bufferedBytes += Math.max(message.length, MIN_COST_BYTES);
     this.deliveries = (this.deliveries + 1) | 0;
@@ -235,7 +235,7 @@ export class Inbox {
     return bytes;
   }
 
-  private unwrap(message: Message, into: Buffer | undefined, lease: Lease | undefined): Buffer {
+  private unwrap(message: Received, into: Buffer | undefined, lease: Lease | undefined): Buffer {
     lease?.release();
     if (!(message instanceof Parcel)) return into ? copyInto(into, message) : message;
     if (lease) return (lease.parcel = message).view();
@@ -266,7 +266,7 @@ export class Inbox {
 }
 
 /** Even an empty message is a view of a slab that is not. */
-function isDetached(message: Message): boolean {
+function isDetached(message: Received): boolean {
   return message instanceof Parcel
     ? message.detached
     : message.length === 0 && message.buffer.byteLength === 0;
@@ -276,7 +276,7 @@ function detachedError(): VerbsError {
   return new VerbsError('EFAULT', 'a message was lost, because the ArrayBuffer that held it was detached');
 }
 
-function copyOf(source: Buffer, offset: number, length: number, pooled: boolean): Message {
+function copyOf(source: Buffer, offset: number, length: number, pooled: boolean): Received {
   const message = pooled ? Parcel.make(length) : slab.take(length);
   const target = message instanceof Parcel ? message.view() : message;
   target.set(new BufferView(source.buffer, source.byteOffset + offset, length));

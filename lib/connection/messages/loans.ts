@@ -65,7 +65,7 @@ class Loans {
       this.out[ticket] = undefined;
       this.freeTickets.push(ticket);
       if (--block.loans === 0 && block.mr) this.peerWrittenBytes -= block.bytes.length;
-      block.spoiled ||= exposures !== this.exposures;
+      block.mayBeMapped ||= exposures !== this.exposures;
       block.release();
     }
   }

@@ -8,7 +8,7 @@ import { MAX_SMALL_BYTES } from './protocol.js';
 export const HELLO_SLOT = -2;
 
 /** Slots for receives, in one region. */
-export class Slots {
+export class ReceiveSlots {
   readonly words: Int32Array;
   readonly addr: number;
   readonly lkey: number;
@@ -35,19 +35,19 @@ const request = { wr_id: 0, sg_list: [sge] };
 
 /** The receives of a connection: a few at first, and more for a peer that needs them. A `wr_id` is a slot. */
 export class Receives {
-  private added: Slots | undefined;
+  private added: ReceiveSlots | undefined;
 
   /** The first receive is for the greeting, which is longer than a slot. It has the slots below 0 as well. */
   constructor(
     private readonly qp: Qp,
-    private readonly first: Slots,
+    private readonly first: ReceiveSlots,
     private readonly firstCount: number,
   ) {
     this.post(HELLO_SLOT, (1 - HELLO_SLOT) * MAX_SMALL_BYTES);
     for (let slot = 1; slot < firstCount; slot++) this.post(slot);
   }
 
-  slotsOf(slot: number): Slots {
+  slotsOf(slot: number): ReceiveSlots {
     return slot < this.firstCount ? this.first : this.added!;
   }
 
@@ -65,7 +65,11 @@ export class Receives {
     const { qp, firstCount } = this;
     const count = qp.cap.max_recv_wr - firstCount;
     const bytes = alloc(count * MAX_SMALL_BYTES);
-    this.added = new Slots(bytes, qp.pd.reg_mr(bytes, Access.LOCAL_WRITE), -firstCount * MAX_SMALL_BYTES);
+    this.added = new ReceiveSlots(
+      bytes,
+      qp.pd.reg_mr(bytes, Access.LOCAL_WRITE),
+      -firstCount * MAX_SMALL_BYTES,
+    );
     for (let slot = firstCount; slot < firstCount + count; slot++) this.post(slot);
     return count;
   }

@@ -23,7 +23,7 @@ export class Send extends Operation {
   private posted: number | undefined;
   private slicer: Slicer | undefined;
   private unlisten: (() => void) | undefined;
-  private settled = false;
+  private released = false;
 
   /** Without `payload`, it has been posted already. */
   constructor(
@@ -82,13 +82,13 @@ export class Send extends Operation {
   }
 
   complete(): void {
-    this.settle();
+    this.release();
     this.host.resolved = (this.host.resolved + 1) | 0;
     this.resolve();
   }
 
   override fail(error: unknown): void {
-    this.settle();
+    this.release();
     this.reject(error);
   }
 
@@ -117,9 +117,9 @@ export class Send extends Operation {
     return true;
   }
 
-  private settle(): void {
-    if (!this.settled) this.host.bufferedAmount -= this.length;
-    this.settled = true;
+  private release(): void {
+    if (!this.released) this.host.bufferedAmount -= this.length;
+    this.released = true;
     this.payload = this.slicer = undefined;
     this.unlisten?.();
   }

@@ -33,7 +33,7 @@ export class Window {
   callerWaited = false;
   private credit = FIRST_CREDIT;
   /** Spent by the peer, and not yet given back. */
-  private owed = 0;
+  private creditToReturn = 0;
   private peerStarved = false;
   private readonly offered = new Denque<Block>();
   private offeredBytes = 0;
@@ -59,13 +59,13 @@ export class Window {
 
   /** The peer has used a receive that needs credit. */
   spend(): void {
-    if (++this.owed > this.credit) throw violation('sent more than its credit');
+    if (++this.creditToReturn > this.credit) throw violation('sent more than its credit');
   }
 
   /** Credit for the caller to send along with a message. */
   takeCredit(most: number): number {
-    const credit = Math.min(this.owed, most);
-    this.owed -= credit;
+    const credit = Math.min(this.creditToReturn, most);
+    this.creditToReturn -= credit;
     return credit;
   }
 
@@ -144,10 +144,10 @@ export class Window {
   private giveCredit(): void {
     const { wire } = this;
     const grows = this.peerStarved && this.callerWaited && this.credit === FIRST_CREDIT;
-    if ((this.owed < this.credit >> 2 && !grows) || !wire.hasRoom) return;
+    if ((this.creditToReturn < this.credit >> 2 && !grows) || !wire.hasRoom) return;
     const added = grows ? wire.addReceives() : 0;
     this.credit += added;
-    wire.postFrame(Frame.CREDIT, this.takeCredit(this.owed) + added);
+    wire.postFrame(Frame.CREDIT, this.takeCredit(this.creditToReturn) + added);
   }
 
   private offer(capacity: number): void {

@@ -19,7 +19,7 @@ import {
   RESERVED_RECEIVES,
   writeFrame,
 } from './protocol.js';
-import { HELLO_SLOT, Receives, Slots } from './receives.js';
+import { HELLO_SLOT, Receives, ReceiveSlots } from './receives.js';
 import { type Progress, Staging } from './staging.js';
 
 /** What is told when a request has completed. */
@@ -102,7 +102,7 @@ export class Wire implements Progress {
       this.mr = this.pd.reg_mr(this.memory, Access.LOCAL_WRITE);
       this.firstBlocks = this.pd.reg_mr(this.memory.subarray(0, STAGING_AT), PEER_WRITES);
       this.qp.modify_qp({ qp_state: QpState.INIT, pkey_index: 0, port_num: 1, qp_access_flags: ALL_RIGHTS });
-      this.receives = new Receives(this.qp, new Slots(this.memory, this.mr, SLOTS_AT), FIRST_RECEIVES);
+      this.receives = new Receives(this.qp, new ReceiveSlots(this.memory, this.mr, SLOTS_AT), FIRST_RECEIVES);
     } catch (error) {
       this.pd[Symbol.dispose]();
       cq?.close();

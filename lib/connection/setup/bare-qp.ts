@@ -1,6 +1,6 @@
 import { QpState, QpType } from '../../base/constants.js';
 import { badArgument } from '../../base/errors.js';
-import { abortSignal, fields } from '../../verbs/arguments.js';
+import { abortSignal, fields, object } from '../../verbs/arguments.js';
 import type { ConnectAttr } from '../../verbs/attributes.js';
 import type { Device } from '../../verbs/device.js';
 import { Qp } from '../../verbs/objects.js';
@@ -137,6 +137,7 @@ export class QpRequest {
 function sideOf(qp: Qp, { attr = {}, privateData }: AcceptQpOptions, kind: CmKind): CmSide {
   const usable = qp instanceof Qp && qp.qp_type === QpType.RC && qp.query_qp().qp_state <= QpState.INIT;
   if (!usable) throw badArgument('qp', qp, 'an RC queue pair in RESET or INIT');
+  object('attr', attr);
   return { qp, attr, privateData: toPrivateData(privateData, privateDataRoom(kind)) };
 }
 

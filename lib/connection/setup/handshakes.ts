@@ -50,7 +50,7 @@ export class Handshakes {
       session?.fail(error);
       return false;
     }
-    void this.see({ session, peer, sinceUs: session.wire.runtime.nowUs() });
+    void this.awaitOpen({ session, peer, sinceUs: session.wire.runtime.nowUs() });
     return true;
   }
 
@@ -58,7 +58,7 @@ export class Handshakes {
     for (const halfOpen of this.pending) this.drop(halfOpen);
   }
 
-  private async see(halfOpen: HalfOpen): Promise<void> {
+  private async awaitOpen(halfOpen: HalfOpen): Promise<void> {
     const { session } = halfOpen;
     const attempt = new Attempt(session.wire.runtime, this.settings.timeout, session.remoteAddress);
     this.pending.add(halfOpen);

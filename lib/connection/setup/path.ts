@@ -42,10 +42,14 @@ function parseNote(bytes: Uint8Array): Note {
 
 /** Leaves out the rest, so that a connection by path never takes the network. */
 function sameHostPart({ qp_num, psn, gid, mtu }: Note): Endpoint {
+  return { qp_num: qp_num!, psn: psn!, gid: gid!, mtu };
+}
+
+function checkedGid({ gid }: Note): Gid {
   const parsed = typeof gid === 'string' ? Gid.parse(gid) : undefined;
   if (!parsed || !isHostGid(parsed)) throw violation('sent no endpoint of a device on this host');
   if (layoutVersionOf(parsed) !== LAYOUT_VERSION) throw violation('runs another version of soft-rdma');
-  return { qp_num: qp_num!, psn: psn!, gid: parsed.toString(), mtu };
+  return parsed;
 }
 
 abstract class PathRendezvous implements Rendezvous {
@@ -88,8 +92,8 @@ abstract class PathRendezvous implements Rendezvous {
     };
   }
 
-  protected reaches(gid: string): boolean {
-    return findNeighbour(Gid.parse(gid)!) !== undefined || this.qp.pd.device.hostPort.isLinked(gid);
+  protected reaches(gid: Gid): boolean {
+    return findNeighbour(gid) !== undefined || this.qp.pd.device.hostPort.isLinked(gid.toString());
   }
 
   private onLastNote({ farewell }: Note, fd: number): void {
@@ -119,9 +123,10 @@ export class PathCaller extends PathRendezvous {
 
   protected onFirstNote(note: Note, attached: Channel | undefined): void {
     if (typeof note.refusal === 'string') throw this.refused('ECONNREFUSED', note.refusal);
+    const gid = checkedGid(note);
     const endpoint = sameHostPart(note);
     if (attached) this.qp.pd.device.hostPort.adopt(attached, endpoint.gid);
-    if (this.reaches(endpoint.gid)) {
+    if (this.reaches(gid)) {
       this.qp.connect(endpoint);
       this.handshake.resolve();
     } else {
@@ -158,15 +163,15 @@ export class PathCallee extends PathRendezvous {
   protected onFirstNote(note: Note, attached: Channel | undefined): void {
     attached?.close();
     try {
-      this.answer(sameHostPart(note));
+      this.answer(checkedGid(note), sameHostPart(note));
     } catch (error) {
       if (isShortage(error)) refuseForShortage(this.channel!, error);
       throw error;
     }
   }
 
-  private answer(endpoint: Endpoint): void {
-    const isLinked = this.reaches(endpoint.gid);
+  private answer(gid: Gid, endpoint: Endpoint): void {
+    const isLinked = this.reaches(gid);
     // Later there would be no way to tell the caller.
     if (!isLinked) checkDescriptors(LINK_DESCRIPTORS, 'accept a caller');
     // The devices get their own socket from us: in two network namespaces they could not find each other's.
@@ -214,10 +219,21 @@ export function listenAtPath(path: string, onCaller: (channel: Channel) => void)
   server.whenOutOfDescriptors(refuseForShortage);
   if (!file) return () => server.close();
   const inode = (): number | undefined => lstatSync(file, { throwIfNoEntry: false })?.ino;
-  const ours = inode();
-  chmodSync(file, 0o600);
-  return () => {
-    if (inode() === ours) rmSync(file, { force: true });
+  let ours: number | undefined;
+  const stop = (): void => {
+    try {
+      if (inode() === ours) rmSync(file, { force: true });
+    } catch {
+      // The process may have dropped its privileges. The next listener replaces the file.
+    }
     server.close();
   };
+  try {
+    ours = inode();
+    chmodSync(file, 0o600);
+  } catch (error) {
+    stop();
+    throw error;
+  }
+  return stop;
 }
