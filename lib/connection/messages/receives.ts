@@ -44,7 +44,7 @@ export class Receives {
     private readonly firstCount: number,
   ) {
     this.post(HELLO_SLOT, (1 - HELLO_SLOT) * MAX_SMALL_BYTES);
-    for (let slot = 1; slot < firstCount; slot++) this.post(slot);
+    this.postAll(first, 1, firstCount);
   }
 
   slotsOf(slot: number): ReceiveSlots {
@@ -70,11 +70,22 @@ export class Receives {
       qp.pd.reg_mr(bytes, Access.LOCAL_WRITE),
       -firstCount * MAX_SMALL_BYTES,
     );
-    for (let slot = firstCount; slot < firstCount + count; slot++) this.post(slot);
+    this.postAll(this.added, firstCount, firstCount + count);
     return count;
   }
 
   discard(): void {
     if (this.added) native.discard(this.added.bytes.buffer);
+  }
+
+  private postAll(slots: ReceiveSlots, from: number, to: number): void {
+    const { addr, lkey } = slots;
+    const list = [];
+    for (let slot = from; slot < to; slot++)
+      list.push({
+        wr_id: slot,
+        sg_list: [{ addr: addr + slots.offsetOf(slot), length: MAX_SMALL_BYTES, lkey }],
+      });
+    this.qp.post_recv(list);
   }
 }
