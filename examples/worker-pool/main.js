@@ -1,6 +1,6 @@
 // Requests and replies with objects, errors and cancellation, by the RPC library birpc, as a pool of Workers.
 //
-//     npm install birpc
+//     npm install birpc devalue
 //     node examples/worker-pool/main.js
 import { startPool } from './pool.js';
 

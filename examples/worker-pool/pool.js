@@ -41,7 +41,11 @@ export async function startPool(moduleUrl, size) {
       }
       member.tasks++;
       signal?.addEventListener('abort', cancel);
-      member.rpc.$call('run', name, input, id).finally(finish).then(resolve, reject);
+      // birpc's Map of calls keeps old results until a full garbage collection, so each is taken out of a box.
+      member.rpc
+        .$call('run', name, input, id)
+        .finally(finish)
+        .then((box) => resolve(box.pop()), reject);
     });
   }
 
@@ -66,7 +70,9 @@ async function work({ address, module }) {
   }
 
   rpcOver(await connect(address), {
-    run: (name, input, id) => (id === 0 ? tasks[name](input) : runUntilCancelled(name, input, id)),
+    run: async (name, input, id) => [
+      await (id === 0 ? tasks[name](input) : runUntilCancelled(name, input, id)),
+    ],
     cancel: (id) => running.get(id)?.abort(),
   });
 }

@@ -1,43 +1,37 @@
-// Puts birpc on a connection. Values travel as postMessage would clone them, but the bytes of a Buffer are sent from
-// where they lie, and arrive as a view of the message.
-import { DefaultDeserializer, DefaultSerializer } from 'node:v8';
+// Puts birpc on a connection. Values travel as text, by devalue, but the bytes of a Buffer are sent from where they
+// lie, and arrive as a view of the message.
+//
+// The serializer of node:v8 would keep each message alive through a garbage collection, and so bring about full ones.
 import { createBirpc } from 'birpc';
+import { parse, stringify } from 'devalue';
 
-class Writer extends DefaultSerializer {
-  buffers = [];
+const ERRORS = { EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError };
 
-  _writeHostObject(view) {
-    const isBuffer = Buffer.isBuffer(view);
-    this.writeUint32(isBuffer ? view.length + 1 : 0);
-    if (isBuffer) this.buffers.push(view);
-    // oxlint-disable-next-line no-underscore-dangle -- Node's name
-    else super._writeHostObject(view);
-  }
+function describeError(error) {
+  const { name, message, stack, code, cause } = error;
+  return { name, message, stack, code, cause };
 }
 
-class Reader extends DefaultDeserializer {
-  _readHostObject() {
-    const length = this.readUint32() - 1;
-    // oxlint-disable-next-line no-underscore-dangle -- Node's name
-    if (length < 0) return super._readHostObject();
-    const buffer = this.rest.subarray(0, length);
-    this.rest = this.rest.subarray(length);
-    return buffer;
-  }
+function reviveError({ name, message, stack, code, cause }) {
+  const error = new (Object.hasOwn(ERRORS, name) ? ERRORS[name] : Error)(message, cause && { cause });
+  return Object.assign(error, { stack }, name !== error.name && { name }, code && { code });
 }
 
-// A Writer or a Reader lives until the next full garbage collection, so neither is left holding a message.
-
-/** The pieces of one message: the length of the value, the value, and its Buffers. */
-function serialize(value) {
-  const writer = new Writer();
-  writer.writeHeader();
-  writer.writeValue(value);
-  const bytes = writer.releaseBuffer();
-  return [Uint32Array.of(bytes.length), bytes, ...writer.buffers.splice(0)];
+/** The pieces of one message: its Buffers, the text, and the length of the text. */
+function serialize(packet) {
+  const pieces = [];
+  let end = 0;
+  const text = stringify(packet, {
+    Buffer: (value) => Buffer.isBuffer(value) && pieces.push(value) && [end, (end += value.length)],
+    Error: (value) => value instanceof Error && describeError(value),
+  });
+  const tail = Buffer.from(`${text}size`);
+  tail.writeUInt32LE(tail.length, tail.length - 4);
+  pieces.push(tail);
+  return pieces;
 }
 
-/** A result that cannot be cloned fails its call, and not the connection. */
+/** A result that cannot be serialized fails its call, and not the connection. */
 function serializeOrFail(packet) {
   try {
     return serialize(packet);
@@ -48,13 +42,11 @@ function serializeOrFail(packet) {
 }
 
 function deserialize(message) {
-  const end = 4 + message.readUInt32LE();
-  const reader = new Reader(Buffer.from(message.subarray(4, end)));
-  reader.rest = message.subarray(end);
-  reader.readHeader();
-  const value = reader.readValue();
-  reader.rest = undefined;
-  return value;
+  const textEnd = message.length - 4;
+  return parse(message.toString('utf8', message.length - message.readUInt32LE(textEnd), textEnd), {
+    Buffer: ([start, end]) => message.subarray(start, end),
+    Error: reviveError,
+  });
 }
 
 /** Lets the peer call `functions`, and returns the peer's. Leave a Buffer alone until its call has settled. */

@@ -67,7 +67,7 @@ test('the worker pool outlasts an uncloneable result, a deaf task and a dead Wor
     await pool.close();`,
   );
   const [{ stdout, stderr }] = await succeed(start(process.execPath, [join(folder, 'main.mjs')]));
-  expect(stdout).toMatch(/could not be cloned.*\n.*died.*\nalive\n.*timeout/);
+  expect(stdout).toMatch(/Cannot stringify a function.*\n.*died.*\nalive\n.*timeout/);
   expect(stderr).toContain('boom');
 });
 
