@@ -1,6 +1,7 @@
 #include "native/copy/copy_queue.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
@@ -96,7 +97,7 @@ void CopyQueue::run() {
     return end;
   }
   if (hasRows(command.operation)) {
-    if (!runRows(command, cell + 1, policy)) refuse();
+    if (!runRows(command, cell + 1, policy) && !runForeignRows(command, cell + 1)) refuse();
     return cell + cells;
   }
   if (pieces_.size() < spans) pieces_.resize(spans);
@@ -208,6 +209,29 @@ bool CopyQueue::runAtomic(const Command& command, const Cell* spans) {
     moveBytes(target.data, result, target.bytes);
     result += target.bytes;
   }
+  return true;
+}
+
+// Runs rows of copies to or from another process. False if the command names none, or is bad.
+[[gnu::noinline]] bool CopyQueue::runForeignRows(const Command& command, const Cell* spans) {
+  const uint32_t operation = command.operation % kRows;
+  AnyPiece from;
+  AnyPiece to;
+  if (isAtomic(operation) || command.sources != 1 || command.targets != 1 || command.bytes > kMostExtents ||
+      !slots_.resolveAny(spans[0].span.slot, spans[0].span.offset, spans[0].span.bytes, from) ||
+      !slots_.resolveAny(spans[1].span.slot, spans[1].span.offset, spans[1].span.bytes, to) ||
+      (from.process == nullptr && to.process == nullptr)) {
+    return false;
+  }
+  std::array<RowAcross, kMostExtents> rows;
+  for (size_t index = 0; index < command.bytes; ++index) {
+    const Row row = spans[2 + index].row;
+    if (size_t{row.source} + row.bytes > from.bytes || size_t{row.target} + row.bytes > to.bytes)
+      return false;
+    rows[index] = {.target = row.target, .source = row.source, .bytes = row.bytes};
+  }
+  order_.fence();
+  cells_->header.fault = copyRowsAcross(to, from, {rows.data(), command.bytes}, operation == kOrdered);
   return true;
 }
 

@@ -21,7 +21,8 @@ class CopyQueue {
     uint32_t cellsInUse;
     uint32_t policy;
     uint32_t refused;
-    // A CopyFault, once memory of another process could not be reached.
+    // A CopyFault, once memory of another process could not be reached. After rows in such memory, how many
+    // of them landed.
     uint32_t fault;
   };
   struct Command {
@@ -75,6 +76,7 @@ class CopyQueue {
   bool runRows(const Command& command, const Cell* spans, CopyPolicy* policy);
   bool runAtomicRows(const Command& command, const Cell* rows, const Piece& to, const Piece& from);
   bool runAtomic(const Command& command, const Cell* spans);
+  bool runForeignRows(const Command& command, const Cell* spans);
   bool runForeign(const Command& command, const Cell* spans);
   void refuse() { ++cells_->header.refused; }
 

@@ -61,6 +61,11 @@ class CopyQueue {
     return this.used === 1;
   }
 
+  /** How many rows of the last command with rows in fallible memory have landed. */
+  get rowsLanded(): number {
+    return words[Header.FAULT];
+  }
+
   usePolicy(policy: number): void {
     if (this.policy !== policy) this.changePolicy(policy);
   }

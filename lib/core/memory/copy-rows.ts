@@ -27,6 +27,21 @@ function copySeveral(op: CopyOp, first: Row, count: number, target: Memory, loca
       copyRows(op, row, 1, target, local);
 }
 
+/** Either way, where memory can fail. Returns how many rows landed; the engine finds out what is wrong with the next. */
+export function copyFallibleRows(
+  op: CopyOp,
+  first: Row,
+  count: number,
+  target: Memory,
+  local: Memory,
+  fetches: boolean,
+): number {
+  // An atomic that has half happened cannot be tried again.
+  if (op >= CopyOp.FETCH_ADD) return 0;
+  runRows(op, first, count, fetches ? local : target, fetches ? target : local, fetches);
+  return copies.rowsLanded;
+}
+
 function copyRow(op: CopyOp, to: Memory, at: number, from: Memory, source: number, bytes: number): boolean {
   return (
     (op === CopyOp.STAGING || !mayOverlap((to.pageOffset + at - from.pageOffset - source) | 0, bytes)) &&

@@ -22,8 +22,8 @@ export class ReceiveQueue implements ReceiveSource {
   /** SR-3 */
   limit = 0;
   onLimit: (() => void) | undefined = undefined;
-  /** Called inside the engine when a message finds the queue empty, for an owner that posts without telling. */
-  refill: (() => void) | undefined = undefined;
+  /** Called inside the engine when the queue holds fewer than messages need, for an owner that posts without telling. */
+  refill: ((wanted?: number) => void) | undefined = undefined;
   private waiters: Set<Waiter> | undefined = undefined;
 
   constructor(

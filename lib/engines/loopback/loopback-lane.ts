@@ -1,3 +1,4 @@
+import { copyFallibleRows } from '../../core/memory/copy-rows.js';
 import { isGone } from '../../core/memory/memory.js';
 import { Lane } from '../../core/queues/lane.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
@@ -17,11 +18,16 @@ export class LoopbackLane extends Lane {
   run(rows: number): number {
     const { qp, peer, op, first, target } = this;
     const { rq } = peer;
+    if (op.usesReceive && rq.held < rows) rq.refill?.(rows);
     // An overrun has to find the requests behind it undone.
     let count = op.usesReceive ? Math.min(rows, rq.held, peer.recvCq.free >> 1) : rows;
     if (op.opClass === OpClass.SEND) count = rq.ring.locateRows(rq.claimed, target, first, count);
     if (count === 0 || this.isStale || isGone(target.memory.bytes)) return 0;
-    this.move(count);
+    const { memory } = this.local;
+    if (target.memory.fallible || memory.fallible) {
+      count = copyFallibleRows(op.copy, first, count, target.memory, memory, op.fetches);
+      if (count === 0) return 0;
+    } else this.move(count);
     if (op.usesReceive) this.completeBoth(count);
     else reportSendRows(qp, this, count);
     peer.ownRq.ring.expectedPsn = qp.sendPsn;

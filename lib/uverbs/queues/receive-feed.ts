@@ -23,9 +23,10 @@ export class ReceiveFeed {
     private readonly agenda: Agenda,
     private readonly regions: Regions,
   ) {
-    queue.refill = () => {
+    queue.refill = (wanted = 1) => {
+      while (queue.held < wanted && this.take());
       // Not `queue.publish`, which would run other waiting requesters in the middle of this one.
-      if (this.take()) queue.ring.publish(queue.posted);
+      if (queue.held > 0) queue.ring.publish(queue.posted);
       else agenda.watchStarved(this);
     };
   }
