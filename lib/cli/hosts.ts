@@ -64,7 +64,7 @@ async function dial(port: number, host: string): Promise<Socket> {
 }
 
 /** Connects to the server at `host`, or waits for one client. Gives the options for a device that reaches the peer. */
-export async function meet(
+export async function connectToPeer(
   host: string | undefined,
   values: Values<typeof HOST_FLAGS>,
 ): Promise<{ exchange: Exchange; device: DeviceOptions }> {

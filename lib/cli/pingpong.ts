@@ -5,7 +5,7 @@ import { integer, parse, size } from './arguments.js';
 import { Driver } from './driver.js';
 import { Failure, UsageError } from './errors.js';
 import type { Exchange } from './exchange.js';
-import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, meet, readMtu } from './hosts.js';
+import { DEVICE_FLAGS, HOST_FLAGS, IGNORED, connectToPeer, readMtu } from './hosts.js';
 import { DrivenBounce } from './driven-loops.js';
 import { DONE, PINGPONG_ADDRESS, type QpAddress } from './records.js';
 import { checkDatagramFits, type PathOptions, QP_TYPES, Side } from './side.js';
@@ -116,8 +116,8 @@ async function play(
 
 export async function pingpong(args: string[]): Promise<void> {
   const options = readOptions(args);
-  const met = await meet(options.host, options.values);
-  using exchange = met.exchange;
-  using device = open_device(met.device);
+  const peer = await connectToPeer(options.host, options.values);
+  using exchange = peer.exchange;
+  using device = open_device(peer.device);
   await play(device, exchange, options);
 }

@@ -1,6 +1,6 @@
 import { open_device } from '../../index.js';
 import { UsageError } from '../errors.js';
-import { meet } from '../hosts.js';
+import { connectToPeer } from '../hosts.js';
 import { checkDatagramFits } from '../side.js';
 import { withLocalServer } from './local.js';
 import { type Options, readOptions } from './options.js';
@@ -24,9 +24,9 @@ async function measureSizes(client: itself.Client, options: Options): Promise<vo
 
 async function betweenHosts(options: Options): Promise<void> {
   const { host, values, test, length, copy } = options;
-  const met = await meet(host, values);
-  using exchange = met.exchange;
-  using device = open_device({ ...met.device, copy });
+  const peer = await connectToPeer(host, values);
+  using exchange = peer.exchange;
+  using device = open_device({ ...peer.device, copy });
   const session = await Session.open(device, exchange, test);
   if (session.peerIsSoftRdma && exchange.isClient) {
     const client = new itself.Client(session);
