@@ -20,5 +20,7 @@ function runTasks(): void {
   } finally {
     tasks.splice(0, started);
     running = false;
+    // One has thrown, and `afterCall` schedules nothing while others are queued.
+    if (tasks.length > 0) queueMicrotask(endCall);
   }
 }

@@ -68,6 +68,13 @@ test('LB-6: a UD queue pair waits for its only destination, if that pauses brief
   const to = { ah: side.pd.create_ah({ dgid: gid }), remote_qpn: qp_num, remote_qkey: qkey };
   qp.connect(qp.endpoint());
   const send = { opcode: WrOpcode.SEND, sg_list: [side.register(4096).sge()], ...to };
+  // An earlier request that waited for another destination must not count any more.
+  await stop(paused);
+  const toItself = { ...send, ah: side.pd.create_ah({ dgid: qp.endpoint().gid }), remote_qpn: qp.qp_num };
+  qp.post_send([...Array(600).fill(send), toItself]);
+  await side.completions(601);
+  resume(paused);
+  await untilIdle(paused);
   // On a busy machine the pause can last for the second after which dropping is right. Such a round says nothing.
   for (let isBrief = false; !isBrief;) {
     await stop(paused);

@@ -23,6 +23,7 @@ export class DatagramEngine implements Engine, Sender {
   private readonly recheck: Timer;
   /** The link that holds packets of this pass. */
   private filling: Link | undefined = undefined;
+  /** A request that waits behind those for the link `heldUpBy`. Its index means nothing once the queue has emptied. */
   private heldUp = 0;
   private heldUpBy: Link | undefined = undefined;
 
@@ -52,6 +53,7 @@ export class DatagramEngine implements Engine, Sender {
         qp.completeSend();
       }
     }
+    if (sq.next === sq.posted) this.heldUpBy = undefined;
     copies.flush();
     this.switchTo(undefined);
   }
@@ -62,11 +64,12 @@ export class DatagramEngine implements Engine, Sender {
 
   halt(): void {
     this.recheck.stop();
+    this.heldUpBy = undefined;
   }
 
   close(): void {}
 
-  /** U-1 */
+  /** Checks the address handle's domain, the length and the keys (U-1). */
   private check(request: SendRequest, path: Path): Failure | undefined {
     const { qp } = this;
     const { bytes } = request.local;

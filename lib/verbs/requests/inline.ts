@@ -21,9 +21,15 @@ function holdsRange(grant: Grant | undefined): boolean {
 /** Inline data needs no key, but the key is the quickest way from our made-up address to the bytes. */
 function placeRange(keys: KeyTable, lkey: unknown): void {
   const named = typeof lkey === 'number' ? keys.find(lkey | 0) : undefined;
-  if (holdsRange(named) || holdsRange(keys.at(slotAt(range.addr))) || keys.all().some(holdsRange)) return;
+  if (holdsRange(named) || holdsRange(keys.at(slotAt(range.addr)))) return;
+  // An `iova` may be any address, so several regions can have it. A lone match leaves `range` placed in it.
+  const holders = keys.all().filter(holdsRange).length;
+  if (holders === 1) return;
+  const what = `${range.length} bytes at ${hex(range.addr)}`;
   throw invalid(
-    `no live region holds ${range.length} bytes at ${hex(range.addr)}; inline data can also be given as plain bytes`,
+    holders === 0
+      ? `no live region holds ${what}; inline data can also be given as plain bytes`
+      : `${holders} regions hold ${what}, so this inline data needs the lkey of one`,
   );
 }
 
