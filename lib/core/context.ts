@@ -39,7 +39,7 @@ export class Context implements DeviceState {
     this.lastQpn = FIRST_QPN + (runtime.random32() & 0xfffff);
   }
 
-  /** QP-8 */
+  /** Numbers count up and wrap, so that a late packet is unlikely to find a new owner (QP-8). */
   nextQpn(): number {
     do this.lastQpn = this.lastQpn + 1 === MULTICAST_QPN ? FIRST_QPN : this.lastQpn + 1;
     while (this.queuePairs.has(this.lastQpn));

@@ -47,7 +47,7 @@ export interface DeviceAttr extends Limits {
 
 /** What `query_port` reports. */
 export interface PortAttr {
-  /** Always `ACTIVE`. */
+  /** `DOWN` while the interface of the device's address is down. */
   state: PortState;
   /** Always 4096. */
   max_mtu: Mtu;
@@ -176,7 +176,7 @@ export interface QpStatus extends Required<Omit<QpAttr, 'ah_attr' | 'alt_ah_attr
 /** What `connect` takes besides the peer: any attribute, to override its default. */
 export interface ConnectAttr extends Omit<QpAttr, 'qp_state' | 'cur_qp_state' | 'ah_attr'> {
   /** Default: the fastest that reaches the peer. */
-  route?: Route;
+  route?: Exclude<Route, 'tcp'>;
   /** Overrides parts of the address vector that the endpoint gives. */
   ah_attr?: Partial<AhAttr>;
 }

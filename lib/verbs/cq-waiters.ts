@@ -6,7 +6,7 @@ import type { Runtime } from '../core/runtime.js';
 import { abortSignal, fields } from './arguments.js';
 import type { Lifetime } from './lifetime.js';
 
-interface Waiter {
+interface CqWaiter {
   resolve(completion?: WorkCompletion<unknown>): void;
   reject(error: unknown): void;
   /** Stops listening to its abort signal. */
@@ -16,8 +16,8 @@ interface Waiter {
 /** The promises that wait on a completion queue. They leave the user's own arming alone (CQ-7). */
 export class CqWaiters {
   /** In the order that they asked. */
-  private readonly takers = new Set<Waiter>();
-  private readonly lookers = new Set<Waiter>();
+  private readonly takers = new Set<CqWaiter>();
+  private readonly lookers = new Set<CqWaiter>();
   private waiting = false;
 
   constructor(
@@ -42,7 +42,7 @@ export class CqWaiters {
     this.rejectAll(new VerbsError('ECANCELED', 'the completion queue was closed'));
   }
 
-  private wait(group: Set<Waiter>, waiter: Waiter, options: unknown): void {
+  private wait(group: Set<CqWaiter>, waiter: CqWaiter, options: unknown): void {
     const { queue, runtime } = this;
     const signal =
       options === undefined ? undefined : abortSignal(fields('options', options, ['signal']).signal);
@@ -62,7 +62,7 @@ export class CqWaiters {
     else runtime.expect();
   }
 
-  private abortOn(signal: AbortSignal, group: Set<Waiter>, waiter: Waiter): void {
+  private abortOn(signal: AbortSignal, group: Set<CqWaiter>, waiter: CqWaiter): void {
     const abort = (): void => {
       this.dismiss(group, waiter).reject(signal.reason);
       this.updateHold();
@@ -77,7 +77,7 @@ export class CqWaiters {
     return taken[0];
   }
 
-  private dismiss(group: Set<Waiter>, waiter: Waiter): Waiter {
+  private dismiss(group: Set<CqWaiter>, waiter: CqWaiter): CqWaiter {
     group.delete(waiter);
     waiter.detach?.();
     return waiter;

@@ -212,7 +212,7 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
     this.lifetime.check();
   }
 
-  /** @internal EV-1 */
+  /** @internal Queues an event, so that it is never emitted inside a verbs call (EV-1). */
   raise(type: EventType, element: AsyncEvent['element'], reason?: string): void {
     if (this.#events.push({ event_type: type, element, reason }) === 1) this.#emitSoon();
   }
@@ -243,7 +243,8 @@ export class Device extends EventEmitter<{ event: [AsyncEvent] }> implements Dis
       try {
         for (const { length } = events; emitted < length;) {
           const event = events[emitted++];
-          if (!event.element.closed) this.emit('event', event); // DS-2
+          // Closing an object cancels its events (DS-2).
+          if (!event.element.closed) this.emit('event', event);
         }
       } finally {
         events.splice(0, emitted);

@@ -51,7 +51,7 @@ export class Lifetime {
     for (const parent of parents) (parent.dependents ??= new Set()).add(this);
   }
 
-  /** DS-4 */
+  /** Any use of a closed object is EINVAL (DS-4). */
   check(): void {
     if (this.closed) throw invalid(`the ${this.noun} is closed`);
   }

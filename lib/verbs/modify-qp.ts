@@ -24,7 +24,7 @@ function unicast(name: string, value: unknown, _: QueuePair, port: Port): Destin
   throw badArgument(`${name}.dgid`, destination.dgid.toString(), 'unicast on a connected queue pair');
 }
 
-/** QP-2 */
+/** Checks the range of each attribute (QP-2). */
 const READERS = {
   qp_state: state,
   cur_qp_state: state,
@@ -68,7 +68,7 @@ export function readChanges(attr: unknown, qp: QueuePair, port: Port): Changes {
   return changes;
 }
 
-/** PM-1, PM-2 */
+/** Checks an alternate path, and a change of the migration state (PM-1, PM-2). */
 function checkMigration(
   qp: QueuePair,
   changes: Changes,

@@ -32,7 +32,7 @@ export interface CheckedQpInit {
   signalAll: boolean;
 }
 
-/** QP-3, SR-1 */
+/** Checks what `create_qp` was given, and fills in the defaults (QP-3, SR-1). */
 export function readQpInit(init: unknown, pd: Lifetime): CheckedQpInit {
   const given = fields('init', init, ['qp_type', 'send_cq', 'recv_cq', 'srq', 'cap', 'sq_sig_all']);
   const cap = fields('cap', given.cap ?? {}, [

@@ -41,7 +41,7 @@ export class Srq<Pd extends ParentPd = ParentPd> extends Resource {
 
   /** Posts one receive or a list. A refused one throws, with its index in `bad_wr`. */
   post_srq_recv(wr: RecvWr | readonly RecvWr[]): void {
-    // A datagram that came before must not find this receive (U-2).
+    // A datagram from this host that came before must not find this receive (U-2). One on the network may (LB-5).
     if (this.queue.held === 0) this.pd.device.context.runtime.progress(false);
     this.#poster.post(wr);
   }

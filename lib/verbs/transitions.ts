@@ -22,20 +22,20 @@ const RC_RESPONDING: AttrName[] = ['max_dest_rd_atomic', 'min_rnr_timer'];
 const UC_RUNNING: AttrName[] = ['cur_qp_state', 'qp_access_flags', ...ALT_PATH, 'path_mig_state'];
 const UC_DRAINED: AttrName[] = ['ah_attr', ...WHILE_CONNECTING, 'path_mig_state'];
 
-type Row = Partial<Record<QpType, Cell>>;
+type CellsByType = Partial<Record<QpType, Cell>>;
 
 const RUNNING = {
   [RC]: { optional: [...UC_RUNNING, 'min_rnr_timer'] },
   [UC]: { optional: UC_RUNNING },
   [UD]: { optional: ['cur_qp_state', 'qkey'] },
-} satisfies Row;
+} satisfies CellsByType;
 
-function forAll(cell: Cell): Row {
+function forAll(cell: Cell): CellsByType {
   return { [RC]: cell, [UC]: cell, [UD]: cell };
 }
 
-/** TR-1 to TR-9 */
-const TRANSITIONS: [from: QpState[], to: QpState, Row][] = [
+/** The attributes that each transition needs and takes, by type of queue pair (TR-1 to TR-9). */
+const TRANSITIONS: [from: QpState[], to: QpState, CellsByType][] = [
   [[RESET], INIT, { ...forAll({ required: CONNECTED_INIT }), [UD]: { required: DATAGRAM_INIT } }],
   [[INIT], INIT, { ...forAll({ optional: CONNECTED_INIT }), [UD]: { optional: DATAGRAM_INIT } }],
   [

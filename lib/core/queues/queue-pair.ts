@@ -93,7 +93,7 @@ export class QueuePair extends Responder {
   retryCount = 0;
   rnrRetry = 0;
   maxRdAtomic = 0;
-  /** EV-2 */
+  /** `COMM_EST` has been raised (EV-2). */
   established = false;
   notifyDrained = false;
   /** A receive that has been taken for a message still arriving. */
@@ -195,7 +195,7 @@ export class QueuePair extends Responder {
     else this.enter(SQE, reason);
   }
 
-  /** QP-7 */
+  /** Raises `SQ_DRAINED` once the sends that had begun have finished (QP-7). */
   announceIfDrained(): void {
     if (this.state !== SQD || this.draining) return;
     this.notifyDrained = false;
@@ -253,7 +253,7 @@ export class QueuePair extends Responder {
     this.enterError(reason);
   }
 
-  /** QP-4, SR-5 */
+  /** Moves to ERR and flushes both queues; the receives only once a direct peer is out (QP-4, SR-5). */
   enterError(reason: string): void {
     if (this.state === ERR) return;
     this.enter(ERR, reason);
@@ -274,7 +274,7 @@ export class QueuePair extends Responder {
     ownRq.ring.restart(ownRq.posted);
   }
 
-  /** PM-3 */
+  /** Makes the alternate path the primary one (PM-3). */
   migrate(): void {
     if (this.alternate === undefined) return;
     voidPermits();
@@ -293,7 +293,7 @@ export class QueuePair extends Responder {
     voidPermits();
   }
 
-  /** QP-5 */
+  /** Throws away all requests, attributes and unpolled completions (QP-5). */
   reset(): void {
     this.useEngine();
     this.setState(QpState.RESET);
@@ -370,7 +370,7 @@ export class QueuePair extends Responder {
     return cq.push(id, summary, bytes, this.qpn, slots, frees) || this.lostCompletion();
   }
 
-  /** CQ-2 */
+  /** A completion did not fit, which fails the queue pair as the verbs call returns (CQ-2). */
   private lostCompletion(): false {
     if (this.overran) return false;
     this.overran = true;

@@ -83,7 +83,7 @@ function deliverTo(context: Context, qp: QueuePair | undefined, datagram: Datagr
   if (cause !== undefined) context.counters[cause]++;
 }
 
-/** UD-2 to UD-7, U-2 to U-4 */
+/** Gives a datagram to its queue pair, or to each member of its group, and counts drops (UD-2 to UD-7, U-2 to U-4). */
 export function deliverDatagram(context: Context, datagram: Datagram): void {
   const { destination } = datagram.envelope;
   if (!destination.isMulticast) {

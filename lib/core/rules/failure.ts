@@ -22,21 +22,21 @@ function reportedAs(requester: WcStatus, receive: WcStatus, event: EventType, dr
 }
 
 export const FAULTS = {
-  /** E-6, U-3 */
+  /** The message is longer than its receive (E-6, U-3). */
   tooLong: reportedAs(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_too_long'),
-  /** E-7, U-4 */
+  /** The receive names memory that it cannot write (E-7, U-4). */
   badReceive: reportedAs(REM_OP_ERR, LOC_PROT_ERR, QP_ACCESS_ERR),
-  /** E-8, E-9, U-5 */
+  /** The remote key, range or right is wrong (E-8, E-9, U-5). */
   badKey: reportedAs(REM_ACCESS_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR, 'drop_access'),
-  /** E-10, U-5 */
+  /** `qp_access_flags` lack the operation (E-10, U-5). */
   notAllowed: reportedAs(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_access'),
-  /** E-10, U-6 */
+  /** The opcode is unknown, or out of place in its message (E-10, U-6). */
   badOpcode: reportedAs(REM_INV_REQ_ERR, LOC_QP_OP_ERR, QP_REQ_ERR, 'drop_sequence'),
-  /** E-11 */
+  /** An atomic is misaligned, or too many reads and atomics are in flight (E-11). */
   badFetch: reportedAs(REM_INV_REQ_ERR, LOC_ACCESS_ERR, QP_ACCESS_ERR),
-  /** E-12 */
+  /** A packet's size fits neither the MTU nor the declared length (E-12). */
   badSize: reportedAs(REM_INV_REQ_ERR, LOC_LEN_ERR, QP_ACCESS_ERR, 'drop_malformed'),
-  /** E-13 */
+  /** The key of a `SEND_WITH_INV` cannot be invalidated (E-13). */
   badInvalidate: reportedAs(RETRY_EXC_ERR, MW_BIND_ERR, QP_ACCESS_ERR),
 } as const;
 

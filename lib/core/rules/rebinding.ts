@@ -11,7 +11,7 @@ import { throughReceive, type Responder } from './responder.js';
 
 const NEEDS_LOCAL_WRITE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 
-/** MR-1 */
+/** Remote writes and atomics need `LOCAL_WRITE` on the region (MR-1). */
 export function lacksLocalWrite(remoteRights: number, regionRights: number): boolean {
   return (remoteRights & NEEDS_LOCAL_WRITE) !== 0 && (regionRights & Access.LOCAL_WRITE) === 0;
 }
@@ -37,7 +37,7 @@ export interface Registration {
   tag: number;
 }
 
-/** MR-7 */
+/** Gives a free region its memory, rights and a new tag (MR-7). */
 export function fastRegister(qp: Responder, region: Grant, request: Registration): string | undefined {
   const problem = misfit(qp, region, 'region');
   if (problem !== undefined) return problem;
@@ -75,7 +75,7 @@ function bindingProblem(qp: Responder, region: Grant, { addr, length, access }: 
   return `window of ${length} bytes at offset ${offset} of a ${region.length}-byte region`;
 }
 
-/** MW-1 to MW-3 */
+/** Points a window at part of a region, or with a length of 0 unbinds it (MW-1 to MW-3). */
 export function bind(qp: Responder, window: Grant, request: Binding): string | undefined {
   const { addr, length, access } = request;
   const region = length === 0 ? undefined : request.region;
@@ -96,7 +96,7 @@ export function bind(qp: Responder, window: Grant, request: Binding): string | u
   return undefined;
 }
 
-/** MR-8 */
+/** Frees a fast region or a type 2 window (MR-8). */
 export function invalidate(qp: Responder, key: number): string | undefined {
   const subject = `cannot invalidate key ${hex(key)}`;
   const grant = qp.keys.find(key);
@@ -110,7 +110,7 @@ export function invalidate(qp: Responder, key: number): string | undefined {
   return undefined;
 }
 
-/** MR-9, E-13 */
+/** The same for a `SEND_WITH_INV`, whose failure is reported through its receive (MR-9, E-13). */
 export function invalidateForPeer(qp: Responder, key: number): Failure | undefined {
   const reason = invalidate(qp, key);
   return reason === undefined ? undefined : throughReceive(refusal(FAULTS.badInvalidate, reason));

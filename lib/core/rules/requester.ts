@@ -9,7 +9,7 @@ import type { QueuePair } from '../queues/queue-pair.js';
 import { checkList } from './responder.js';
 import { Flag, type SendRequest } from '../queues/send-queue.js';
 
-/** E-4, then E-3. */
+/** Checks that the queue pair's type has the opcode (E-4), and then the length (E-3). */
 export function checkRequest(qp: QueuePair, request: SendRequest): Failure | undefined {
   const { op } = request;
   const { bytes } = request.local;
@@ -51,19 +51,19 @@ export function localFault({ op }: SendRequest): Failure {
   return new Failure(WcStatus.LOC_PROT_ERR, `${op.noun} whose sg_list names ${UNREACHABLE}`);
 }
 
-/** OP-7, E-5 */
+/** Carries out a request that sends nothing (OP-7, E-5). */
 export function runLocally(request: SendRequest): Failure | undefined {
   const reason = request.apply?.();
   request.apply = undefined;
   return reason === undefined ? undefined : new Failure(WcStatus.MW_BIND_ERR, reason);
 }
 
-/** PK-1 */
+/** How many PSNs a message uses (PK-1). */
 export function packetsFor(bytes: number, mtuBytes: number): number {
   return bytes <= mtuBytes ? 1 : ((bytes - 1) >>> (31 - Math.clz32(mtuBytes))) + 1;
 }
 
-/** UD-4 */
+/** A Q_Key with the top bit set stands for the sender's own (UD-4). */
 export function qkeyFor(qp: QueuePair, request: SendRequest): number {
   return request.remoteQkey < 0 ? qp.qkey : request.remoteQkey;
 }

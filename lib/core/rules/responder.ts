@@ -36,7 +36,7 @@ export function receivesIn(state: QpState): boolean {
   return state >= RTR && state !== ERR;
 }
 
-/** UD-5 */
+/** The same partition, with at least one full member (UD-5). */
 export function pkeysMatch(a: number, b: number): boolean {
   return ((a ^ b) & 0x7fff) === 0 && (a & 0x7fff) !== 0 && ((a | b) & 0x8000) !== 0;
 }
@@ -118,7 +118,7 @@ export function throughReceive(failure: Failure): Failure {
   return failure;
 }
 
-/** E-10 */
+/** Checks the operation against `qp_access_flags` (E-10). */
 export function checkAllowed(qp: Responder, op: Operation): Failure | undefined {
   return (qp.access & op.right) === op.right ? undefined : notAllowed(qp, op);
 }

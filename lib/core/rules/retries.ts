@@ -11,7 +11,7 @@ export function rnrDelayUs(code: number): number {
   return (code % 2 === 0 ? 10 : 15) * 2 ** (code >> 1);
 }
 
-/** RT-1 */
+/** Code 0 means never (RT-1). */
 export function ackTimeoutUs(code: number): number {
   return code === 0 ? Infinity : ACK_TIMEOUT_UNIT_US * 2 ** code;
 }
@@ -41,7 +41,7 @@ export class Retries {
     return false;
   }
 
-  /** E-15 */
+  /** Fails the oldest request for want of an answer (E-15). */
   giveUp(reason: string): void {
     this.qp.context.counters.retry_exceeded++;
     this.qp.failSend(WcStatus.RETRY_EXC_ERR, reason);

@@ -70,7 +70,7 @@ export class LoopbackEngine implements Engine, Waiter, Watcher {
     if (this.peerDevice !== undefined) watchersOf(this.peerDevice)?.delete(this);
   }
 
-  /** LB-2 */
+  /** The peer's device has closed, so requests fail without waiting for a timeout (LB-2). */
   onNeighbourLost(): void {
     const { qp } = this;
     this.absence = { reason: 'the peer has closed its device', dead: true };

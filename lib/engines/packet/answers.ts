@@ -25,7 +25,7 @@ const NO_NAK = -1;
 const BURST_PACKETS = 512;
 
 /** A read or an atomic that has been accepted, kept so that a duplicate can be answered again (PK-5). */
-export class Fetch {
+class Fetch {
   isAtomic = false;
   psn = 0;
   packets = 0;

@@ -256,7 +256,7 @@ export class Completer {
 
   private setTimer(nowUs: number): void {
     const leftUs = this.deadlineUs - nowUs;
-    const earlyUs = this.flight.window === undefined ? Infinity : this.roundTrip.patienceUs;
+    const earlyUs = this.flight.window === undefined ? Infinity : this.roundTrip.resendAfterUs;
     // A resend just ahead of the timeout's own would be wasted.
     if (2 * earlyUs < leftUs) this.timer.startAt(nowUs + earlyUs);
     else this.timer.startAt(this.deadlineUs);

@@ -6,8 +6,8 @@ const MAX_LONG_WINDOW = 4096;
 const FIRST_WINDOW = 64;
 /** The kernel charges a socket about twice a packet's size. */
 const BUFFER_SHARE = 2.5;
-const MIN_PATIENCE_US = 250;
-const FIRST_PATIENCE_US = 100_000;
+const MIN_RESEND_US = 250;
+const FIRST_RESEND_US = 100_000;
 const MAX_BACKOFF = 24;
 /** So many ACKs make up for one gap. */
 const ACKS_PER_GAP = 128;
@@ -64,7 +64,7 @@ export class CongestionWindow {
 export class RoundTrip {
   private smoothedUs = -0.5;
   private spreadUs = 0.5;
-  /** How often the patience has been doubled. */
+  /** How often the wait before a resend has been doubled. */
   private backoff = 0;
   /** When the last overdue packet went again, if nothing has been answered since. */
   private resentUs = -Infinity;
@@ -75,13 +75,13 @@ export class RoundTrip {
 
   constructor(private readonly window: CongestionWindow | undefined) {}
 
-  get patienceUs(): number {
+  get resendAfterUs(): number {
     return this.usualUs * (1 << this.backoff);
   }
 
   private get usualUs(): number {
-    if (this.smoothedUs < 0) return FIRST_PATIENCE_US;
-    return Math.max(MIN_PATIENCE_US, 2 * this.smoothedUs + 4 * this.spreadUs);
+    if (this.smoothedUs < 0) return FIRST_RESEND_US;
+    return Math.max(MIN_RESEND_US, 2 * this.smoothedUs + 4 * this.spreadUs);
   }
 
   get wantsSample(): boolean {

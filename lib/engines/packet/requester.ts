@@ -122,12 +122,13 @@ export class Requester {
     if (flight.room < psns && flight.cursor !== flight.answered) return false;
     if (flight.fetches === 0) return true;
     const isFetch = request.op.opClass > OpClass.WRITE;
-    if (isFetch && flight.fetches >= this.qp.maxRdAtomic) return false; // WR-10
+    if (isFetch && flight.fetches >= this.qp.maxRdAtomic) return false;
     // On one host a read is never overtaken, just as when it goes direct.
     const fenced =
       (request.flags & Flag.FENCE) !== 0 ||
       (link.lossless && request.op.opClass !== OpClass.READ && this.readsPending());
-    return index > 0 || !fenced; // WR-9
+    // A fence holds back only a request that has yet to begin (WR-9).
+    return index > 0 || !fenced;
   }
 
   private readsPending(): boolean {
@@ -178,7 +179,7 @@ function describeTarget(headers: Headers, request: SendRequest, offset: number, 
   headers.remote.key = request.remote.key;
   headers.remote.length = bytes;
   if (request.op.opClass !== OpClass.ATOMIC) return;
-  const swaps = request.op.opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
+  const { swaps } = request.op;
   headers.valueHigh = swaps ? request.swapHigh : request.compareAddHigh;
   headers.valueLow = swaps ? request.swapLow : request.compareAddLow;
   headers.compareHigh = swaps ? request.compareAddHigh : 0;
