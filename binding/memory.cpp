@@ -185,9 +185,6 @@ void exportMemory(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "takeReturned", [returns](Info info) { return takeReturned(info.Env(), returns); });
   exportFunction(exports, "pin", [&slots](Info info) { return pin(info, slots); });
   exportFunction(exports, "unpin", [&slots](Info info) { slots.remove(slotArgument(info, 0, slots)); });
-  exportFunction(exports, "pageOffset", [](Info info) {
-    return Napi::Value::From(info.Env(), pageOffsetOf(bytesArgument(info, 0)));
-  });
   exportFunction(exports, "openSegment", [](Info info) {
     const int fd = openSegment(sizeArgument(info, 0));
     return Napi::Value::From(info.Env(), Instance::of(info.Env()).descriptors.adopt(fd));

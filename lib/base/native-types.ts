@@ -45,8 +45,6 @@ interface NativeMemory {
   pin(bytes: Uint8Array, stable: boolean, place: Float64Array): number;
   /** Frees a slot. An import lets go of its memfd once no lasting view is left; other views stay safe to touch. */
   unpin(slot: number): void;
-  /** The host address modulo 4096. */
-  pageOffset(bytes: Uint8Array): number;
   /** A new descriptor for a live segment of this process, or -ENOENT once the segment is freed. */
   openSegment(segment: number): number;
   /** Sets, once, what the event loop calls when `takeFreedSegments` has something. Keeps nothing alive. */

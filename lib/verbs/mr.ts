@@ -201,13 +201,14 @@ export class Mr<
   }
 
   #shutPeersOut(action: string): void {
+    const { grant } = this;
     const { domain } = this.pd;
     if (!this.#unshare().every((visit) => visit.wait())) {
-      domain.share(this.grant);
+      domain.share(grant);
       throw peerIsStuck(action);
     }
     // Their senders have been told that small messages arrived, which may still be in the ring.
-    if (this.shared && this.grant.rights & Access.LOCAL_WRITE) domain.readRing();
+    if ((this.shared && grant.rights & Access.LOCAL_WRITE) || grant.messages !== 0) domain.readRing();
   }
 
   /** A range that leaves the region is allowed here: as on hardware, it fails in the request that uses it (WR-3). */

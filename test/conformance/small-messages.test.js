@@ -8,6 +8,17 @@ const inboxOf = (side, size = 16384) => side.host.region({ size, access: Access.
 const inOneThread = onRoutes(({ route }) => route === 'self');
 const LENGTHS = [1, 7, 8, 9, 64, 100, 255, 256, 257];
 
+/** An ordinary buffer takes its first messages as packets. */
+async function steadyInbox(a, b, size) {
+  const inbox = inboxOf(b, size);
+  for (const n of range(20)) {
+    b.receive(n, inbox.sge());
+    await a.perform('SEND', { length: 8 });
+  }
+  await b.received(20);
+  return inbox;
+}
+
 for (const type of TYPES) {
   everywhere(
     `LB-7 WR-13 ${type} small SENDs of every length and alignment arrive whole`,
@@ -33,17 +44,48 @@ for (const type of TYPES) {
   );
 }
 
+for (const length of [1000, 70_000]) {
+  everywhere(
+    `LB-7 WR-11 a SEND of ${length} bytes does not overtake a short one into the same bytes`,
+    async ({ pair, far }) => {
+      const { a, b } = pair();
+      const inbox = await steadyInbox(a, b, length);
+      const long = a.host.region({ size: length + 100 });
+      for (const id of ['short', 'long']) b.receive(id, inbox.sge());
+      const busy = far.place.block(20);
+      a.qp.post_send([a.wr('SEND', { length: 64 }), a.wr('SEND', { sg_list: [long.sge(100, length)] })]);
+      await Promise.all([a.sent(2), busy, b.received(2)]);
+      expect(inbox).toHold([0, long.read(100, length)]);
+    },
+  );
+}
+
 everywhere(
-  'LB-7 WR-11 a long SEND does not overtake a short one into the same bytes',
-  async ({ pair, far }) => {
+  'LB-7 WR-13 a SEND is scattered from an `alloc` buffer on into an ordinary one',
+  async ({ pair }) => {
     const { a, b } = pair();
-    const inbox = inboxOf(b);
-    await a.perform('RDMA_WRITE');
-    for (const id of ['short', 'long']) b.receive(id, inbox.sge());
-    const busy = far.place.block(20);
-    a.qp.post_send([a.wr('SEND', { length: 64 }), a.wr('SEND', { offset: 100, length: 1000 })]);
-    await Promise.all([a.sent(2), busy, b.received(2)]);
-    expect(inbox).toHold([0, a.mem.read(100, 1000)]);
+    const [head, rest] = [b.host.region({ kind: 'alloc' }), await steadyInbox(a, b)];
+    b.receive('both', head.sge(0, 16), rest.sge());
+    await Promise.all([a.perform('SEND'), b.received()]);
+    expect([head.read(0, 16), rest.read(0, 48)]).toEqual([a.mem.read(0, 16), a.mem.read(16, 48)]);
+  },
+);
+
+everywhere('LB-7 E-8 the key of a region in steady use gives no remote right', async ({ pair }) => {
+  const { a, b } = pair();
+  const inbox = await steadyInbox(a, b);
+  expect(await a.status('RDMA_WRITE', inbox.target(0))).toBe('REM_ACCESS_ERR');
+});
+
+everywhere(
+  'LB-7 MR-6 a receive fails if its buffer is detached in the middle of a stream',
+  async ({ pair }) => {
+    const { a, b } = pair();
+    const inbox = await steadyInbox(a, b);
+    b.receive('gone', inbox.sge());
+    await inbox.detach();
+    a.qp.post_send(a.wr('SEND'));
+    expect(outcomes(await b.received())).toEqual(['gone LOC_PROT_ERR']);
   },
 );
 
@@ -62,7 +104,7 @@ everywhere(
   'LB-7 MR-6 a SEND that has succeeded is in its receive once the region closes',
   async ({ pair }) => {
     const { a, b } = pair();
-    const inbox = inboxOf(b);
+    const inbox = await steadyInbox(a, b);
     b.receive('last', inbox.sge());
     expect(await a.status('SEND')).toBe('SUCCESS');
     inbox.mr.close();
@@ -79,7 +121,7 @@ for (const [fault, spoil, status] of [
     `E-6 E-7 after many good receives, a small SEND learns of one that is ${fault}`,
     async ({ pair }) => {
       const { a, b } = pair();
-      const inbox = inboxOf(b);
+      const inbox = await steadyInbox(a, b);
       for (const n of range(30)) b.receive(n, inbox.sge(64 * n, 64));
       for (const n of range(30)) a.post('SEND', { wr_id: n });
       await a.sent(30);

@@ -34,6 +34,8 @@ export class Grant {
   /** The region that a window is bound to. */
   region: Grant | undefined = undefined;
   windows: Set<Grant> | undefined = undefined;
+  /** How many messages have come into it as packets from this host, up to a few. */
+  messages = 0;
 
   constructor(
     readonly kind: GrantKind,
@@ -50,6 +52,7 @@ export class Grant {
     this.start = start;
     this.length = length;
     this.rights = rights;
+    this.messages = 0;
     voidPermits();
   }
 

@@ -108,9 +108,7 @@ export class Memory {
   }
 }
 
-export const NO_MEMORY = new Memory(NO_BYTES, 0, {
-  slot: -1,
-  segment: 0,
-  segmentOffset: 0,
-  pageOffset: 0,
-});
+export const UNPINNED: Pinned = { slot: -1, segment: 0, segmentOffset: 0, pageOffset: 0 };
+export const NO_MEMORY = new Memory(NO_BYTES, 0, UNPINNED);
+/** The `bytes` of memory that no buffer of ours holds, and that therefore cannot be detached. */
+export const ALWAYS_THERE = new Uint8Array(1);

@@ -28,6 +28,8 @@ export interface Engine {
 export interface Exposure {
   /** Shows the present state and attributes. */
   refresh(): void;
+  /** A message that came as packets has gone into a receive with this key. */
+  noteReceive(key: number): void;
   /** Shuts the peer out until the next `refresh` and merges what it has done. False if it is stuck (LB-4). */
   suspend(): boolean;
   /** The same for good, at a time when failing is no option; `then` runs once the peer is out. */

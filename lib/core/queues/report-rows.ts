@@ -17,9 +17,7 @@ export function admitRows(qp: QueuePair, lane: Lane, count: number): void {
   if (postChannel.hasSubscribers) tracePosts(qp, lane, count);
 }
 
-export function reportSendRows(qp: QueuePair, lane: Lane, count: number): void {
-  const { op, first } = lane;
-  admitRows(qp, lane, count);
+export function reportSendRows(qp: QueuePair, { op, first }: Lane, count: number): void {
   if (count !== 1) reportSeveral(qp, op.wcOpcode << Summary.OPCODE_SHIFT, first, count);
   else {
     qp.reportSuccess(op, first.flags, first.id, first.bytes);

@@ -1,27 +1,23 @@
 import { QpType } from '../../base/constants.js';
 import type { DropCause } from '../../core/counters.js';
-import { copies, CopyOp } from '../../core/memory/copy-queue.js';
-import { Permit } from '../../core/memory/permit.js';
-import { copyRows } from '../../core/memory/copy-rows.js';
-import type { Row } from '../../core/memory/rows.js';
-import { gather, scatter } from '../../core/memory/copy.js';
+import { copies } from '../../core/memory/copy-queue.js';
+import { gather } from '../../core/memory/copy.js';
 import { Right, type Grant } from '../../core/memory/grant.js';
 import type { KeyTable } from '../../core/memory/keys.js';
 import type { Range } from '../../core/memory/range.js';
-import { isGone, type Memory } from '../../core/memory/memory.js';
 import type { Path } from '../../core/path.js';
 import { type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { type SendRequest } from '../../core/queues/send-queue.js';
 import { NEEDS_OWNER, NO_RECEIVE, NO_ROOM, type Failure } from '../../core/rules/failure.js';
-import { reportReceiveRows } from '../../core/queues/report-rows.js';
 import { OpClass } from '../../core/rules/operations.js';
 import { checkRequest } from '../../core/rules/requester.js';
-import { checkReceive, dropCause, explainDrop } from '../../core/rules/responder.js';
+import { dropCause, explainDrop } from '../../core/rules/responder.js';
 import { rnrDelayUs } from '../../core/rules/retries.js';
 import type { Imports } from '../../links/shm/imports.js';
 import type { HostLink } from '../../links/shm/host-link.js';
 import { SocketMessage } from '../../links/shm/layout.js';
+import { AT_OWNER } from '../../links/shm/shared-keys.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
 import type { LinkUser } from '../../links/shm/record-reader.js';
 import { RingRecord } from '../../links/shm/ring.js';
@@ -30,6 +26,7 @@ import { LoopbackEngine } from '../loopback/loopback-engine.js';
 import { checkTransfer, countLoopback, moveBytes, summaryOf, targetOf } from '../loopback/transfer.js';
 import { PacketEngine } from '../packet/packet-engine.js';
 import { DirectLane, SMALL_BYTES } from './direct-lane.js';
+import { DirectReceiver } from './direct-receiver.js';
 import { HostExposure } from './exposure.js';
 
 /** One visit to the peer's memory is short, since a peer that revokes has to wait for its end. */
@@ -57,12 +54,12 @@ function mayGoInline({ op, local: { bytes, first } }: SendRequest, target: Range
  * The two ways never overlap: a request goes direct only when all packets before it are done with.
  */
 export class DirectEngine extends PacketEngine implements LinkUser {
+  readonly receiver: DirectReceiver;
   private readonly reliable: boolean;
   private readonly exposed: HostExposure;
   private readonly rnrTimer = reactor.timer(() => this.run());
   private peer: PeerQueuePair | undefined = undefined;
   private lane: DirectLane | undefined = undefined;
-  private readonly receivePermit: Permit;
   /** Where our last packet ends in the ring. */
   private lastPacketEnd: number;
   /** The direct way has turned the oldest request down. */
@@ -70,8 +67,6 @@ export class DirectEngine extends PacketEngine implements LinkUser {
   /** Bytes of the oldest request that earlier visits have moved. */
   private moved = 0;
   private isStalled = false;
-  /** A message could not be put into its receive, so none behind it may succeed (QP-4). */
-  private hasRefused = false;
   private sendsSinceLook = 0;
   private awaitsLastAnswer = false;
   /** The peer was last found to take our requests at this revision of its state, and under this P_Key of ours. */
@@ -87,7 +82,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     super(qp, link);
     this.reliable = qp.type === QpType.RC;
     this.lastPacketEnd = link.position;
-    this.receivePermit = new Permit(qp.keys, qp.receivePd, Right.SCATTER);
+    this.receiver = new DirectReceiver(qp);
     qp.exposure = this.exposed = new HostExposure(qp, link, sharedRing);
     link.records.addUser(qp.qpn, this);
   }
@@ -162,23 +157,6 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (qp.onPeerLost !== undefined) reactor.defer(qp.onPeerLost);
   }
 
-  onReceived(summary: number, first: Row, rows: number, payload: Memory | undefined): number {
-    const { qp } = this;
-    const { ownRq } = qp;
-    if (qp.exposure === undefined || this.hasRefused || ownRq.held === 0) {
-      qp.context.counters.drop_no_qp++;
-      return 1;
-    }
-    const { free } = qp.recvCq;
-    let count = Math.min(rows, ownRq.held, Math.max(free, 1));
-    if (payload !== undefined) count = this.copyOut(payload, first, count);
-    // Without room, it takes the way on which a completion queue overruns.
-    if (count !== 0 && free === 0)
-      qp.reportReceive(ownRq.claim(), summary, first.bytes, first.immediate, 0, 0);
-    else reportReceiveRows(qp, summary, first, count);
-    return Math.max(count, 1);
-  }
-
   retryStalled(): boolean {
     if (this.rnrTimer.running) this.run();
     return (this.isStalled = this.rnrTimer.running);
@@ -190,7 +168,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     if (!this.link.imports?.refreshKeys()) return undefined;
     const responder = this.findPeer()?.responder;
     const grant = responder?.keys.find(key);
-    return grant?.pd === responder?.pd ? grant : undefined;
+    return grant?.pd === responder?.pd && grant?.memory !== AT_OWNER ? grant : undefined;
   }
 
   private visit(imports: Imports, peer: PeerQueuePair): Failure | undefined {
@@ -257,14 +235,14 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const target = targetOf(request, receives);
     const summary = summaryOf(request);
     const isInline =
-      (bytes <= SMALL_BYTES || link.wouldOvertake(target, bytes)) &&
+      (bytes <= SMALL_BYTES || link.needsOwner(target, bytes)) &&
       mayGoInline(request, target, responder.keys) &&
       link.hasRoomForInline(1);
     if (isInline) {
       const at = link.addInline(qp.peerQpn, summary, bytes, request.immediate, target.memory, target.offset);
       gather(link.memory, at, request.local.first, 0, bytes);
     } else {
-      if (link.wouldOvertake(target, bytes)) return NEEDS_OWNER;
+      if (link.needsOwner(target, bytes)) return NEEDS_OWNER;
       failure = moveBytes(qp, request, responder, target, moved, take);
       this.moved = moved + take < bytes ? moved + take : 0;
       if (failure !== undefined || this.moved !== 0 || !op.usesReceive) return failure;
@@ -272,30 +250,6 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     }
     peer.ring.take();
     return undefined;
-  }
-
-  /**
-   * Puts messages that came in their records into the oldest receives, and returns how many: none if the first cannot be
-   * put there. Their sender has made these checks, but may lie.
-   */
-  private copyOut(payload: Memory, first: Row, rows: number): number {
-    const { qp, receivePermit: permit } = this;
-    const { ownRq } = qp;
-    const count = ownRq.ring.locateRows(ownRq.claimed, permit, first, rows);
-    if (count === 0 || isGone(permit.memory.bytes)) return this.copyOutOne(payload, first);
-    copyRows(CopyOp.PLAIN, first, count, permit.memory, payload);
-    return count;
-  }
-
-  private copyOutOne(payload: Memory, { local, bytes }: Row): number {
-    const { qp } = this;
-    const { ownRq } = qp;
-    ownRq.peek();
-    const failure = checkReceive(qp, ownRq.oldest, bytes);
-    if (failure === undefined) scatter(CopyOp.PLAIN, ownRq.oldest.first, 0, payload, local, bytes);
-    else qp.refuseTaken(failure);
-    this.hasRefused = failure !== undefined;
-    return this.hasRefused ? 0 : 1;
   }
 
   /** False if the oldest request has to go as packets. */

@@ -6,13 +6,14 @@ import { MOST_ROWS, type Row } from '../../core/memory/rows.js';
 import { Lane } from '../../core/queues/lane.js';
 import { receiveSummary, type QueuePair } from '../../core/queues/queue-pair.js';
 import type { ReceiveRing } from '../../core/queues/receive-ring.js';
-import { reportSendRows } from '../../core/queues/report-rows.js';
+import { admitRows, reportSendRows } from '../../core/queues/report-rows.js';
 import { Flag } from '../../core/queues/send-queue.js';
 import { OpClass } from '../../core/rules/operations.js';
 import type { HostLink } from '../../links/shm/host-link.js';
 import type { Imports } from '../../links/shm/imports.js';
 import type { PeerQueuePair } from '../../links/shm/peer-queue-pair.js';
 import { RingRecord } from '../../links/shm/ring.js';
+import { AT_OWNER } from '../../links/shm/shared-keys.js';
 
 /** Up to this size, a second copy costs less than the cache misses of a direct one. */
 export const SMALL_BYTES = 256;
@@ -50,14 +51,16 @@ export class DirectLane extends Lane {
     } finally {
       link.endVisit(imports);
     }
-    if (receives !== undefined && count !== 0) link.wakePeer();
+    if (count === 0) return 0;
+    if (receives !== undefined) link.wakePeer();
+    reportSendRows(this.qp, this, count);
     return count;
   }
 
   private access(count: number): number {
-    if (this.isStale || this.wouldOvertake(count)) return 0;
+    if (this.isStale || this.needsOwner(count)) return 0;
     this.move(count);
-    this.complete(count);
+    this.admit(count);
     return count;
   }
 
@@ -66,11 +69,13 @@ export class DirectLane extends Lane {
     let count = receives.available(rows) || availableSoon(receives, rows);
     if (op.opClass === OpClass.SEND) count = receives.locateRows(receives.taken, target, first, count);
     if (count === 0 || this.isStale) return 0;
-    if (this.goesInline(count)) this.addInline(count);
-    else if (!link.fits(MOST_ROWS * RingRecord.HEADER_BYTES) || this.wouldOvertake(count)) return 0;
-    else this.addReceived(count);
+    const isInline = this.goesInline(count);
+    if (!isInline && (!link.fits(MOST_ROWS * RingRecord.HEADER_BYTES) || this.needsOwner(count))) return 0;
     receives.take(count);
-    this.complete(count);
+    this.admit(count);
+    // Nothing comes between a record's first store and its last, or a polling peer takes the cache line away meanwhile.
+    if (isInline) this.addInline(count);
+    else this.addReceived(count);
     link.publish();
     return count;
   }
@@ -78,7 +83,7 @@ export class DirectLane extends Lane {
   private goesInline(count: number): boolean {
     if (this.op.opClass !== OpClass.SEND || (this.target.rights & Right.REMOTE) !== 0) return false;
     if (this.longest > SMALL_BYTES) return false;
-    return (count <= FEW_ROWS || this.wouldOvertake(count)) && this.link.hasRoomForInline(count);
+    return (count <= FEW_ROWS || this.needsOwner(count)) && this.link.hasRoomForInline(count);
   }
 
   /** Makes the place of each payload in the ring its row's target, and copies them there. */
@@ -103,18 +108,18 @@ export class DirectLane extends Lane {
     return receiveSummary(this.op, (flags & Flag.SOLICITED) !== 0);
   }
 
-  private wouldOvertake(count: number): boolean {
-    const { unread } = this.link;
-    if (unread === undefined) return false;
+  private needsOwner(count: number): boolean {
+    const { link } = this;
     const { memory } = this.target;
+    if (link.unread === undefined && memory !== AT_OWNER) return false;
     for (let row = this.first, left = count | 0; left > 0; left--, row = row.next)
-      if (unread.overlap(memory, row.target, row.bytes)) return true;
+      if (link.needsOwnerAt(memory, row.target, row.bytes)) return true;
     return false;
   }
 
-  private complete(count: number): void {
+  private admit(count: number): void {
     const { qp } = this;
-    reportSendRows(qp, this, count);
+    admitRows(qp, this, count);
     this.peer.ring.expectedPsn = qp.sendPsn;
   }
 }

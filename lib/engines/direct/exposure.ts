@@ -1,5 +1,6 @@
 import { afterCall } from '../../core/after-call.js';
 import { orThrow } from '../../base/errors.js';
+import { Right } from '../../core/memory/grant.js';
 import { pin } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
 import type { Exposure, QueuePair } from '../../core/queues/queue-pair.js';
@@ -10,6 +11,9 @@ import type { Visit } from '../../core/memory/domain.js';
 import type { HostLink } from '../../links/shm/host-link.js';
 import { SocketMessage } from '../../links/shm/layout.js';
 import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
+
+/** A key that a peer has been shown costs a barrier to withdraw, which a region that lives for a few messages is spared. */
+const STEADY_MESSAGES = 8;
 
 /** Shared memory for a queue pair's receive ring. Made first, since it is the one step that can fail. */
 export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
@@ -56,6 +60,16 @@ export class HostExposure implements Exposure {
 
   refresh(): void {
     showState(this.ring.words, this.qp, receivesIn(this.qp.state));
+  }
+
+  /** Shows the key of an ordinary buffer that is in steady use, so that messages to it can travel in their records. */
+  noteReceive(key: number): void {
+    const grant = this.qp.keys.find(key);
+    if (grant === undefined || grant.messages === STEADY_MESSAGES || ++grant.messages < STEADY_MESSAGES)
+      return;
+    const { kind, memory, rights, startTop } = grant;
+    const isPlain = kind === 'region' && memory.segment === 0 && !memory.fallible && startTop === 0;
+    if (isPlain && (rights & Right.REMOTE) === 0) this.qp.domain.share(grant);
   }
 
   suspend(): boolean {

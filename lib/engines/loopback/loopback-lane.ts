@@ -28,6 +28,7 @@ export class LoopbackLane extends Lane {
       count = copyFallibleRows(op.copy, first, count, target.memory, memory, op.fetches);
       if (count === 0) return 0;
     } else this.move(count);
+    admitRows(qp, this, count);
     if (op.usesReceive) this.completeBoth(count);
     else reportSendRows(qp, this, count);
     peer.ownRq.ring.expectedPsn = qp.sendPsn;
@@ -37,7 +38,6 @@ export class LoopbackLane extends Lane {
   /** In the engine's order, which shows if the two share a completion queue. */
   private completeBoth(count: number): void {
     const { qp, peer, op, first } = this;
-    admitRows(qp, this, count);
     for (let row = first, left = count | 0; left > 0; left--, row = row.next) {
       const { flags, bytes } = row;
       peer.completeReceive(receiveSummary(op, (flags & Flag.SOLICITED) !== 0), bytes, row.immediate, 0, 0);

@@ -163,6 +163,7 @@ export class PacketResponder {
     if (failure !== undefined) return failure;
     if (arrival.copyPayload(CopyOp.PLAIN, receive.first, offset) !== CopyFault.NONE)
       return responderFault(kind.op);
+    if (offset === 0 && payloadBytes !== 0 && qp.rq === qp.ownRq) qp.exposure?.noteReceive(receive.first.key);
     return kind.op === SEND_WITH_INV ? invalidateForPeer(qp, immediate) : undefined;
   }
 
@@ -218,7 +219,7 @@ export class PacketResponder {
 /** Leaves the old value in the scratch words. */
 function applyAtomic(headers: Headers): CopyFault {
   const { op } = headers.kind;
-  const swaps = op.copy === CopyOp.COMPARE_SWAP;
+  const { swaps } = op;
   operands.compareAddLow = swaps ? headers.compareLow : headers.valueLow;
   operands.compareAddHigh = swaps ? headers.compareHigh : headers.valueHigh;
   operands.swapLow = headers.valueLow;

@@ -194,7 +194,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
 
   offer(grant: Grant): void {
     if (this.closed) return;
-    this.announcer.offerSegment(grant.memory.segment);
+    if (grant.memory.segment !== 0) this.announcer.offerSegment(grant.memory.segment);
     this.keys.show(this.context.keys.table.slotOf(grant.key), grant);
   }
 

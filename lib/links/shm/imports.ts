@@ -1,7 +1,7 @@
 import { QpType } from '../../base/constants.js';
 import { KeyTable } from '../../core/memory/keys.js';
 import { LIMITS } from '../../base/limits.js';
-import { Memory } from '../../core/memory/memory.js';
+import { ALWAYS_THERE, Memory, UNPINNED } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
 import { ReceiveRing } from '../../core/queues/receive-ring.js';
 import { Responder } from '../../core/rules/responder.js';
@@ -12,8 +12,6 @@ import { RingReader } from './ring.js';
 import { SharedKeys } from './shared-keys.js';
 import { BELL_BYTES, MAX_LINKS } from '../../runtime/bell.js';
 
-/** A mapping of ours cannot be detached. */
-const ALWAYS_THERE = new Uint8Array(1);
 const MOST_VIEWED_BYTES = 2 ** 27;
 
 function importMemory(fd: number): Memory | undefined {
@@ -25,7 +23,7 @@ function importMemory(fd: number): Memory | undefined {
     const buffer = bytes > MOST_VIEWED_BYTES ? undefined : viewOf(memory, 0, bytes);
     return buffer && new Uint8Array(buffer);
   };
-  const memory = new Memory(ALWAYS_THERE, bytes, { slot, segment: 0, segmentOffset: 0, pageOffset: 0 }, view);
+  const memory = new Memory(ALWAYS_THERE, bytes, { ...UNPINNED, slot }, view);
   return memory;
 }
 

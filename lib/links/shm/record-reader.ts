@@ -38,13 +38,17 @@ export function isMet(demand: Demand | undefined, enough: number): boolean {
   return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
 }
 
-/** A queue pair that is connected over a link. */
-export interface LinkUser {
+export interface RecordReceiver {
   /**
    * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. Returns how
    * many rows have been dealt with, which is at least one.
    */
-  onReceived(summary: number, first: Row, rows: number, payload: Memory | undefined): number;
+  receive(summary: number, first: Row, rows: number, payload: Memory | undefined): number;
+}
+
+/** A queue pair that is connected over a link. */
+export interface LinkUser {
+  readonly receiver: RecordReceiver;
   /** The peer's queue pair has become ready. */
   onPeerReady(): void;
   onLinkLost(reason: string): void;
@@ -129,7 +133,13 @@ export class RecordReader {
       this.lastUser = this.users.get((this.lastQpn = qpn));
     let done = count;
     if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
-    else done = this.lastUser.onReceived(first & SUMMARY_BITS, arrived, count, isInline ? memory : undefined);
+    else
+      done = this.lastUser.receiver.receive(
+        first & SUMMARY_BITS,
+        arrived,
+        count,
+        isInline ? memory : undefined,
+      );
     return (done === count ? at << 2 : recordAt(done)) - (start << 2);
   }
 

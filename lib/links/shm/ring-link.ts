@@ -22,6 +22,7 @@ import {
   STRIDE_BYTES,
 } from './ring.js';
 import { isMet, RecordReader } from './record-reader.js';
+import { AT_OWNER } from './shared-keys.js';
 import { UnreadMessages } from './unread-messages.js';
 import type { Range } from '../../core/memory/range.js';
 import type { Demand } from '../../core/runtime.js';
@@ -169,12 +170,16 @@ export abstract class RingLink extends BatchingLink {
     return payloadAt;
   }
 
-  /** Whether an inline message has yet to land in the first `bytes` of a checked list. */
-  wouldOvertake(first: Range, bytes: number): boolean {
-    const { unread } = this;
-    for (let range = first, left = bytes; unread !== undefined && left > 0; range = range.extend()) {
+  /** Whether only the peer can fill these bytes now: they are out of our reach, or an inline message has yet to land there. */
+  needsOwnerAt(memory: Memory, offset: number, length: number): boolean {
+    return memory === AT_OWNER || (this.unread !== undefined && this.unread.overlap(memory, offset, length));
+  }
+
+  /** The same for the first `bytes` of a checked list. */
+  needsOwner(first: Range, bytes: number): boolean {
+    for (let range = first, left = bytes; left > 0; range = range.extend()) {
       const length = Math.min(left, range.length);
-      if (unread.overlap(range.memory, range.offset, length)) return true;
+      if (this.needsOwnerAt(range.memory, range.offset, length)) return true;
       if ((left -= length) === 0) break;
     }
     return false;

@@ -1,8 +1,9 @@
-// The keys that a peer may use directly: ordinary regions in `alloc` memory. Entries are found by the key's slot.
+// The keys that a peer may use directly: plain regions in `alloc` memory, and other ones that keep taking its messages.
+// Entries are found by the key's slot.
 
 import { Access } from '../../base/constants.js';
 import { Grant, Right } from '../../core/memory/grant.js';
-import type { Memory } from '../../core/memory/memory.js';
+import { ALWAYS_THERE, Memory, UNPINNED } from '../../core/memory/memory.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import { Segment } from './layout.js';
 
@@ -19,6 +20,9 @@ const enum Entry {
 
 const DIRECT_RIGHTS =
   Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Right.GATHER;
+
+/** Stands for the bytes of a peer's ordinary buffer. We can check a receive there, but only the peer can fill it. */
+export const AT_OWNER = new Memory(ALWAYS_THERE, 0, UNPINNED);
 
 export class SharedKeys {
   private readonly words: Int32Array;
@@ -50,13 +54,15 @@ export class SharedKeys {
     const { words, doubles } = this;
     const at = wordOf(slot);
     if (key === 0 || loadAcquire(words, at + Entry.KEY) !== key) return undefined;
-    const memory = segments.get(words[at + Entry.SEGMENT]);
+    const segment = words[at + Entry.SEGMENT];
+    const memory = segment === 0 ? AT_OWNER : segments.get(segment);
     const [start, length, offset] = doubles.subarray(at / 2 + Entry.START, at / 2 + Entry.OFFSET + 1);
     const sane = [start, length, offset].every((value) => Number.isSafeInteger(value) && value >= 0);
-    if (memory === undefined || !sane || offset + length > memory.length) return undefined;
+    if (memory === undefined || !sane || (segment !== 0 && offset + length > memory.length)) return undefined;
     const grant = new Grant('region', words[at + Entry.PD]);
+    const rights = words[at + Entry.RIGHTS] & (segment === 0 ? Right.SCATTER : DIRECT_RIGHTS);
     grant.key = key;
-    grant.cover(memory, offset, start, length, words[at + Entry.RIGHTS] & DIRECT_RIGHTS);
+    grant.cover(memory, offset, start, length, rights);
     return grant;
   }
 }

@@ -17,9 +17,9 @@ function badSge(sge: unknown): VerbsError {
 }
 
 /** Copies one entry, reading each of its fields once. */
-function readSge(sge: unknown, into: Range): number {
-  if (typeof sge !== 'object' || sge === null) throw badSge(sge);
-  const { addr, length, lkey }: Unchecked<Sge> = sge;
+function readSge(sge: Unchecked<Sge> | null | undefined, into: Range): number {
+  if (sge === undefined || sge === null) throw badSge(sge);
+  const { addr, length, lkey } = sge;
   if (typeof addr === 'number' && Number.isSafeInteger(addr) && addr >= 0) into.addr = addr;
   else if (addr === undefined) throw badSge(sge);
   else into.addr = address('addr', addr);
