@@ -53,7 +53,7 @@ export class Operation {
     this.isWordSized = opClass === OpClass.ATOMIC || opClass === OpClass.ATOMIC_WRITE;
     this.swaps = opcode === WrOpcode.ATOMIC_CMP_AND_SWP;
     if (opClass === OpClass.ATOMIC) this.copy = this.swaps ? CopyOp.COMPARE_SWAP : CopyOp.FETCH_ADD;
-    else this.copy = this.right === Access.REMOTE_WRITE ? CopyOp.ORDERED : CopyOp.PLAIN;
+    else this.copy = opClass === OpClass.SEND || opClass === OpClass.READ ? CopyOp.PLAIN : CopyOp.ORDERED;
     this.receiveOpcode = opClass === OpClass.WRITE ? WcOpcode.RECV_RDMA_WITH_IMM : WcOpcode.RECV;
   }
 }
