@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { hex, invalid, VerbsError } from '../base/errors.js';
 import { native } from '../base/native.js';
-import { Memory } from '../core/memory/memory.js';
+import { ALWAYS_THERE, Memory } from '../core/memory/memory.js';
 import { closeAttached, type Channel } from '../links/channel.js';
 import { claimed, type Given } from './abi/layout.js';
 import { Doorbells } from './doorbells.js';
@@ -13,9 +13,6 @@ import { Ask, type FileKind, MAX_DATA_BYTES, REPLY, REQUEST } from './protocol.j
 import type { Run } from './run.js';
 
 const ERRNO: Record<string, number | undefined> = { ...constants.errno };
-/** Stands for a foreign region's bytes, which no buffer holds. */
-const NEVER_DETACHED = new Uint8Array(1);
-
 const NO_PROVIDER =
   'libibverbs found no provider for the device. Install its rxe provider: the package is ibverbs-providers ' +
   'on Debian and Ubuntu, libibverbs on Fedora, and rdma-core elsewhere';
@@ -85,7 +82,7 @@ export class Program implements Owner {
     const slot = native.pinForeign(this.processSlot, address, length);
     if (slot < 0) throw new VerbsError('EPERM', UNREACHABLE);
     const place = { slot, segment: 0, segmentOffset: 0, pageOffset: address % 4096 };
-    return Object.assign(new Memory(NEVER_DETACHED, length, place), { fallible: true });
+    return Object.assign(new Memory(ALWAYS_THERE, length, place), { fallible: true });
   }
 
   /** The process has gone. */
