@@ -146,13 +146,20 @@ export class Qp<Pd extends ParentPd = ParentPd> extends Resource {
     this.#core.awaitAllSent(callback);
   }
 
-  /** @internal Moves to ERR without blocking. Resolves once no peer is at work on it, so that `close` will not wait. */
+  /**
+   * @internal Moves to ERR without blocking, and drops its receives unreported. Resolves once no peer is at work on it,
+   * so that `close` will not wait.
+   */
   shutDown(): Promise<void> {
     const core = this.#core;
     return new Promise((resolve) => {
+      const dropReceives = (): void => {
+        core.ownRq.clear();
+        resolve();
+      };
+      if (core.exposure === undefined) dropReceives();
+      else core.exposure.withdraw(dropReceives);
       if (core.state !== RESET) core.enterError('it was shut down');
-      if (core.exposure === undefined) resolve();
-      else core.exposure.withdraw(resolve);
       endCall();
     });
   }

@@ -3,7 +3,7 @@ import { native } from '../../base/native.js';
 import { storeRelease } from '../../base/shared-words.js';
 import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
-import { SocketMessage, LinkWord } from './layout.js';
+import { SocketMessage, LinkWord, WAKE_BYTES } from './layout.js';
 
 const { EPIPE, ECONNRESET, ENOENT } = constants.errno;
 const FIRST_RETRY_US = 500;
@@ -15,7 +15,7 @@ function encode(words: number[]): Uint8Array {
   return new Uint8Array(message.buffer);
 }
 
-const WAKE = encode([SocketMessage.WAKE]);
+const WAKE = new Uint8Array(WAKE_BYTES);
 
 interface Announcement {
   bytes: Uint8Array;

@@ -10,7 +10,7 @@ import { closeAttached, type Channel } from '../channel.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Deliver } from '../format/arrival.js';
 import { Imports } from './imports.js';
-import { kindOf, LAYOUT_VERSION, SocketMessage, LinkWord } from './layout.js';
+import { kindOf, LAYOUT_VERSION, SocketMessage, LinkWord, WAKE_BYTES } from './layout.js';
 import { Announcer } from './announcer.js';
 import type { LinkUser } from './record-reader.js';
 import { RingLink } from './ring-link.js';
@@ -80,7 +80,10 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
 
   listenTo(channel: Channel): void {
     this.channels.add(channel);
-    channel.onMessage = (bytes, fd) => this.onMessage(decodeMessage(bytes), fd);
+    channel.onMessage = (bytes, fd) => {
+      if (bytes.length === WAKE_BYTES && fd < 0) reactor.peers.noteWake();
+      else this.onMessage(decodeMessage(bytes), fd);
+    };
     channel.onEnd = () => this.lose('the peer has closed its device, or its thread or process has ended');
     channel.isLast = () => this.hasReadAll;
     channel.readBy('host');
@@ -207,7 +210,7 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
   onMessage(message: Int32Array | undefined, fd: number): void {
     const { imports } = this;
     const kind = kindOf(message);
-    if (kind !== SocketMessage.WAKE) this.messagesSeen = (this.messagesSeen + 1) | 0;
+    this.messagesSeen = (this.messagesSeen + 1) | 0;
     if (message !== undefined && kind === SocketMessage.HELLO && imports === undefined)
       this.onHello(message, fd);
     else if (message !== undefined && kind === SocketMessage.SEGMENT && imports !== undefined)
@@ -218,7 +221,6 @@ export class HostLink extends RingLink implements DirectPeer, PeerLink {
     } else closeAttached(fd);
 
     if (message === undefined) this.lose('the peer sent nonsense');
-    else if (kind === SocketMessage.WAKE) reactor.peers.noteWake();
     else if (kind === SocketMessage.SEGMENT_GONE) imports?.removeSegment(message[1]);
     else if (kind === SocketMessage.QUEUE_PAIR_GONE) imports?.removeQueuePair(message[1]);
     else if (kind === SocketMessage.QUEUE_PAIR) {

@@ -43,11 +43,13 @@ export const enum Segment {
   BYTES = RING_AT + RING_BYTES,
 }
 
-/** What the socket carries: ten words, of which the first is one of these. */
+/** A wake-up on the socket is known by its length, so that it needs no decoding. */
+export const WAKE_BYTES = 1;
+
+/** What else the socket carries: ten words, of which the first is one of these. */
 export const enum SocketMessage {
   /** version, GID (4), key disguise, has membarrier; with the link's segment */
   HELLO = 1,
-  WAKE,
   /** segment; with its descriptor */
   SEGMENT,
   /** segment */
