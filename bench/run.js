@@ -108,8 +108,8 @@ async function measure(options, show) {
     zeromq:
       !isInstalled('zeromq') && 'zeromq is missing, so it is left out. Install it with `npm install zeromq`.',
     'birpc and piscina':
-      !['birpc', 'piscina'].every(isInstalled) &&
-      'The worker pool is left out. It needs `npm install birpc piscina`.',
+      !['birpc', 'devalue', 'piscina'].every(isInstalled) &&
+      'The worker pool is left out. It needs `npm install birpc devalue piscina`.',
     'lossy link': !canMakeLink() && LINK_MISSING,
     'two cores': settings.cpus.length < 2 && 'There is only one core, so rows that need two are left out.',
   };

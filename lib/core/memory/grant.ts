@@ -47,13 +47,13 @@ export class Grant {
   }
 
   cover(memory: Memory, offset: number, start: number, length: number, rights: number): void {
+    if (this.kind === 'region' && this.valid) voidPermits();
     this.memory = memory;
     this.offset = offset;
     this.start = start;
     this.length = length;
     this.rights = rights;
     this.messages = 0;
-    voidPermits();
   }
 
   allows(pd: number, rights: number): boolean {

@@ -1,6 +1,5 @@
 import { isSharedArrayBuffer } from 'node:util/types';
 import { copies } from './copy-queue.js';
-import { voidPermits } from './voiding.js';
 import type { Pinned } from '../../base/native-types.js';
 import { native } from '../../base/native.js';
 
@@ -79,7 +78,6 @@ export class Memory {
 
   release(): void {
     copies.flush();
-    voidPermits();
     dropped.unregister(this);
     native.unpin(this.slot);
     // Ranges that were once checked still point here, and must keep nothing alive.

@@ -32,12 +32,12 @@ export class Permit implements Voidable {
     this.length = -1;
   }
 
-  /** Only for a region, not a window, that is one piece of memory. */
+  /** Only for a region from `reg_mr`. Windows and fast regions change too often. */
   private renew(key: number): boolean {
     const grant = (key | 0) === key ? this.keys.find(key) : undefined;
-    if (grant?.allows(this.pd, this.needs | Right.GATHER) !== true) return false;
+    if (grant?.kind !== 'region' || !grant.allows(this.pd, this.needs | Right.GATHER)) return false;
     const { memory, offset } = grant;
-    if (memory.next !== undefined || grant.startTop !== 0 || offset >= REACH_BYTES) return false;
+    if (grant.startTop !== 0 || offset >= REACH_BYTES) return false;
     if (this.length < 0) keepUntilChange(this);
     this.key = key | 0;
     this.memory = memory;
