@@ -19,9 +19,12 @@ export function barrier(): void {
   else fence();
 }
 
-/** Does nothing for a microsecond or two, which is too short for a clock or a sleep. */
-export function spinBriefly(): void {
-  for (let count = 0; count < 400; count++) Atomics.load(cell, 0);
+/** A microsecond or two. */
+export const BRIEF_SPINS = 400;
+
+/** Does nothing for a time that is too short for a clock or a sleep. */
+export function spinBriefly(spins = BRIEF_SPINS): void {
+  for (let count = 0; count < spins; count++) Atomics.load(cell, 0);
 }
 
 export function pause(milliseconds: number): void {

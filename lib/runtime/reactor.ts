@@ -79,6 +79,11 @@ class Reactor implements Runtime {
     return new Timer(this.timers, callback);
   }
 
+  /** When the first timer is due, by `nowUs`. */
+  get nextTimerUs(): number {
+    return this.timers.first?.deadlineUs ?? Infinity;
+  }
+
   random32(): number {
     if (this.entropyLeft === 0) this.entropyLeft = randomFillSync(this.entropy).length;
     return this.entropy[--this.entropyLeft];
@@ -191,14 +196,14 @@ class Reactor implements Runtime {
   }
 
   private fireTimers(): void {
-    if (nowUs() < (this.timers.first?.deadlineUs ?? Infinity)) return;
+    if (nowUs() < this.nextTimerUs) return;
     this.progress(true); // an answer that is waiting to be read is not late
     this.timers.fireDue();
     this.setAlarm();
   }
 
   private setAlarm(): void {
-    const deadlineUs = this.timers.first?.deadlineUs ?? Infinity;
+    const deadlineUs = this.nextTimerUs;
     // Node's timers count in milliseconds, so a slightly earlier deadline is not worth a new one.
     if (deadlineUs + 1000 >= this.alarmUs || deadlineUs === Infinity) return;
     clearTimeout(this.alarm);

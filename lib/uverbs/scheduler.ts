@@ -11,7 +11,8 @@ const PAGE_BYTES = 4096;
 const TURN_US = 1000;
 /** For so long after a doorbell the device naps on a futex, which wakes it sooner than the event loop can. */
 const LINGER_US = 5000;
-const NAP_US = 1000;
+/** Longer than the kernel's tick. An earlier timeout has it set the hardware timer twice, which doubles the latency in a VM. */
+const NAP_US = 5000;
 /** While a message waits for a receive, whose posting wakes nobody. */
 const STARVED_NAP_US = 50;
 
@@ -75,7 +76,7 @@ export class Scheduler {
       if (worked) this.lastWorkUs = nowUs;
       else if ((nowUs - this.lastWorkUs > LINGER_US || !this.mayNap()) && this.fallAsleep()) return;
       if (Atomics.exchange(page, DeviceWord.CALLED, 0) !== 0 || nowUs - startUs > TURN_US) break;
-      if (!worked) this.takeNap();
+      if (!worked) this.takeNap(nowUs);
     }
     setImmediate(this.work);
   };
@@ -93,11 +94,12 @@ export class Scheduler {
     return this.programs.some((program) => program.isRung);
   }
 
-  private takeNap(): void {
+  private takeNap(nowUs: number): void {
     const { page } = this;
+    const untilTimerUs = Math.max(Math.ceil(reactor.nextTimerUs - nowUs), TURN_US);
     Atomics.store(page, DeviceWord.STATE, DeviceState.NAPPING);
     if (!this.isRung() && Atomics.load(page, DeviceWord.CALLED) === 0)
-      nap(page, this.agenda.starved.size > 0 ? STARVED_NAP_US : NAP_US);
+      nap(page, this.agenda.starved.size > 0 ? STARVED_NAP_US : Math.min(NAP_US, untilTimerUs));
     Atomics.store(page, DeviceWord.STATE, DeviceState.WORKING);
   }
 

@@ -26,7 +26,7 @@ namespace {
 // Above the numbers that programs pick for themselves with dup2, and below the usual limit.
 constexpr int kLowestSocket = 700;
 // How many empty polls a woken device gets to start in, before the poller takes itself to be in its way.
-constexpr uint32_t kPollsBeforeYield = 64;
+constexpr uint32_t kPollsBeforeYield = 16;
 
 TicketLock lock;
 std::atomic<int> socketFd = -1;

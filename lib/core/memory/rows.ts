@@ -15,7 +15,8 @@ export class Row implements AtomicOperands {
   /** The offset in the requester's memory, or in the ring. */
   local = 0;
   bytes = 0;
-  flags = 0;
+  /** `SendFlags`. The rows of receives keep these, and so are signaled. */
+  flags = 2;
   immediate = 0;
   compareAddLow = 0;
   compareAddHigh = 0;

@@ -31,6 +31,8 @@ export abstract class Lane implements Voidable {
   readonly first = new Row();
   /** No row has more bytes. */
   longest = 0;
+  /** Of the list that the rows were posted in. */
+  listLength = 0;
   readonly forcedFlags: number;
   readonly maxInline: number;
   /** By `OpClass`. */

@@ -25,7 +25,7 @@ import { reactor } from '../../runtime/reactor.js';
 import { LoopbackEngine } from '../loopback/loopback-engine.js';
 import { checkTransfer, countLoopback, moveBytes, summaryOf, targetOf } from '../loopback/transfer.js';
 import { PacketEngine } from '../packet/packet-engine.js';
-import { DirectLane, SMALL_BYTES } from './direct-lane.js';
+import { DirectLane, FEW_ROWS, SMALL_BYTES } from './direct-lane.js';
 import { DirectReceiver } from './direct-receiver.js';
 import { HostExposure } from './exposure.js';
 
@@ -67,6 +67,8 @@ export class DirectEngine extends PacketEngine implements LinkUser {
   /** Bytes of the oldest request that earlier visits have moved. */
   private moved = 0;
   private isStalled = false;
+  /** This visit began with many requests to run, or with a peer that is behind. */
+  private hasBacklog = false;
   private sendsSinceLook = 0;
   private awaitsLastAnswer = false;
   /** The peer was last found to take our requests at this revision of its state, and under this P_Key of ours. */
@@ -197,6 +199,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     lane.revision = this.checkedRevision;
     let failure: Failure | undefined;
     let count = 0;
+    this.hasBacklog = ((sq.posted - sq.next) | 0) > FEW_ROWS || this.isStalled;
     for (let budget = VISIT_BYTES; count < VISIT_REQUESTS;) {
       const request = sq.at(sq.next);
       const left = request.local.bytes - this.moved;
@@ -235,7 +238,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
     const target = targetOf(request, receives);
     const summary = summaryOf(request);
     const isInline =
-      (bytes <= SMALL_BYTES || link.needsOwner(target, bytes)) &&
+      ((bytes <= SMALL_BYTES && !this.hasBacklog) || link.needsOwner(target, bytes)) &&
       mayGoInline(request, target, responder.keys) &&
       link.hasRoomForInline(1);
     if (isInline) {

@@ -18,7 +18,7 @@ import { AT_OWNER } from '../../links/shm/shared-keys.js';
 /** Up to this size, a second copy costs less than the cache misses of a direct one. */
 export const SMALL_BYTES = 256;
 /** The cache misses of more rows than this overlap, and then one copy is better. */
-const FEW_ROWS = 4;
+export const FEW_ROWS = 4;
 
 /** A peer that is only just behind is worth a moment, since requests that queue up take the full way. */
 function availableSoon(receives: ReceiveRing, wanted: number): number {
@@ -83,7 +83,7 @@ export class DirectLane extends Lane {
   private goesInline(count: number): boolean {
     if (this.op.opClass !== OpClass.SEND || (this.target.rights & Right.REMOTE) !== 0) return false;
     if (this.longest > SMALL_BYTES) return false;
-    return (count <= FEW_ROWS || this.needsOwner(count)) && this.link.hasRoomForInline(count);
+    return (this.listLength <= FEW_ROWS || this.needsOwner(count)) && this.link.hasRoomForInline(count);
   }
 
   /** Makes the place of each payload in the ring its row's target, and copies them there. */

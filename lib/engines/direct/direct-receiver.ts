@@ -12,11 +12,13 @@ import type { RecordReceiver } from '../../links/shm/record-reader.js';
 
 /** The owner's side of the direct way: completes the receives that the peer has taken. */
 export class DirectReceiver implements RecordReceiver {
+  readonly depth: number;
   private readonly permit: Permit;
   /** A message could not be put into its receive, so none behind it may succeed (QP-4). */
   private hasRefused = false;
 
   constructor(private readonly qp: QueuePair) {
+    this.depth = qp.ownRq.slots.capacity;
     this.permit = new Permit(qp.keys, qp.receivePd, Right.SCATTER);
   }
 

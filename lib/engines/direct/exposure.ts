@@ -1,5 +1,6 @@
 import { afterCall } from '../../core/after-call.js';
 import { orThrow } from '../../base/errors.js';
+import { LIMITS } from '../../base/limits.js';
 import { Right } from '../../core/memory/grant.js';
 import { pin } from '../../core/memory/memory.js';
 import { native } from '../../base/native.js';
@@ -15,14 +16,14 @@ import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
 /** A key that a peer has been shown costs a barrier to withdraw, which a region that lives for a few messages is spared. */
 const STEADY_MESSAGES = 8;
 
+/** So that a receive which is posted again does not share a cache line with the one that the peer takes next. */
+const SPARE_RECEIVES = 16;
+
 /** Shared memory for a queue pair's receive ring. Made first, since it is the one step that can fail. */
 export function sharedRingFor({ ownRq: { ring } }: QueuePair): ReceiveRing {
-  const bytes = ReceiveRing.bytesFor(ring.depth, ring.maxSge);
-  return new ReceiveRing(
-    ring.depth,
-    ring.maxSge,
-    orThrow(native.alloc(bytes, false), 'share a receive queue'),
-  );
+  const depth = Math.min(ring.depth + SPARE_RECEIVES, LIMITS.max_qp_wr);
+  const bytes = ReceiveRing.bytesFor(depth, ring.maxSge);
+  return new ReceiveRing(depth, ring.maxSge, orThrow(native.alloc(bytes, false), 'share a receive queue'));
 }
 
 /** Lets the peer at the other end of a link fill a queue pair's receives and reach its domain's memory. */

@@ -20,7 +20,9 @@ export class LoopbackLane extends Lane {
     const { rq } = peer;
     if (op.usesReceive && rq.held < rows) rq.refill?.(rows);
     // An overrun has to find the requests behind it undone.
-    let count = op.usesReceive ? Math.min(rows, rq.held, peer.recvCq.free >> 1) : rows;
+    let count = op.usesReceive
+      ? Math.min(rows, rq.held, peer.recvCq.free >> (peer.recvCq === qp.sendCq ? 1 : 0))
+      : rows;
     if (op.opClass === OpClass.SEND) count = rq.ring.locateRows(rq.claimed, target, first, count);
     if (count === 0 || this.isStale || isGone(target.memory.bytes)) return 0;
     const { memory } = this.local;

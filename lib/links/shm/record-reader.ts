@@ -6,7 +6,6 @@ import type { Memory } from '../../core/memory/memory.js';
 import { MOST_ROWS, Row } from '../../core/memory/rows.js';
 import type { Link } from '../../core/path.js';
 import { Summary } from '../../core/queues/completion-queue.js';
-import { Flag } from '../../core/queues/send-queue.js';
 import type { Demand } from '../../core/runtime.js';
 import { Arrival, type Deliver } from '../format/arrival.js';
 import type { Imports } from './imports.js';
@@ -19,14 +18,39 @@ import {
   type RingReader,
 } from './ring.js';
 
+const PACKET: number = RingRecord.PACKET;
+const GROUP_PACKET: number = RingRecord.GROUP_PACKET;
 const INLINE: number = RingRecord.INLINE;
 const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
 /** What a record may say of a completion: one of the two receive opcodes, immediate data, solicited. */
 const SUMMARY_BITS = (0x81 << Summary.OPCODE_SHIFT) | (2 << Summary.FLAGS_SHIFT) | Summary.SOLICITED;
 
-const SIGNALED: number = Flag.SIGNALED;
 /** The records in hand. No user code runs while they are. */
 const arrived = new Row();
+
+function isPacket(firstWord: number): boolean {
+  const kind = firstWord & RingRecord.KIND;
+  return kind === PACKET || kind === GROUP_PACKET;
+}
+
+function packetOffset(firstWord: number, details: number): number {
+  const headerBytes = (firstWord & RingRecord.KIND) === PACKET ? PACKET_AT : GROUP_PACKET_AT;
+  return details & RingRecord.SHIFTED ? headerBytes + 4 : headerBytes;
+}
+
+/**
+ * The bytes of all that has been written, if that is only a few packets, or else 0. A reader that looked for the end
+ * packet by packet would follow the writer for ever.
+ */
+function packetsWritten({ words, at: start, bytesToEnd }: RingReader): number {
+  for (let bytes = 0, count = 0; count < MOST_ROWS && bytes < Math.min(bytesToEnd, STRIDE_BYTES); count++) {
+    const at = start + (bytes >> 2);
+    const first = loadAcquire(words, at);
+    if (!isPacket(first)) return first === 0 ? bytes : 0;
+    bytes += recordBytes(packetOffset(first, words[at + 1]) + (first >>> 8));
+  }
+  return 0;
+}
 
 function recordAt(index: number): number {
   let row = arrived;
@@ -39,6 +63,8 @@ export function isMet(demand: Demand | undefined, enough: number): boolean {
 }
 
 export interface RecordReceiver {
+  /** How many receives its queue can hold. */
+  readonly depth: number;
   /**
    * The peer has taken a receive for each row, and has either filled it or left its message in `payload`. Returns how
    * many rows have been dealt with, which is at least one.
@@ -60,6 +86,10 @@ export interface LinkUser {
 export class RecordReader {
   /** By their own queue pair number. */
   readonly users = new Map<number, LinkUser>();
+  /** The last stride has seen the end of what was written. */
+  hasCaughtUp = false;
+  /** Counts the records of receives. */
+  completions = 0;
   private lastQpn = 0;
   private lastUser: LinkUser | undefined = undefined;
   private arrival: Arrival | undefined = undefined;
@@ -77,6 +107,11 @@ export class RecordReader {
     this.arrival.envelope.destinationPort = ROCE_PORT;
   }
 
+  /** Of the queue pair that had the last record. */
+  get receiveDepth(): number {
+    return this.lastUser?.receiver.depth ?? 0;
+  }
+
   addUser(qpn: number, user: LinkUser): void {
     this.users.set(qpn, user);
     this.lastUser = undefined;
@@ -90,21 +125,24 @@ export class RecordReader {
   /** False if the ring holds nonsense. */
   readStride(imports: Imports, demand: Demand | undefined, enough: number): boolean {
     const { ring } = imports;
-    for (let read = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
-      // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- `readPacket` refuses any other number
+    this.hasCaughtUp = false;
+    for (let read = 0, writtenBytes = 0, first = ring.peek(); first !== 0; first = ring.peek()) {
+      // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- any other number is nonsense
       const kind: RingRecord = first & RingRecord.KIND;
+      const most =
+        demand === undefined ? MOST_ROWS : Math.max(1, Math.min(MOST_ROWS, (enough - demand.tail) | 0));
       let size: number;
       if (kind === RingRecord.INLINE || kind === RingRecord.RECEIVED)
-        size = this.readCompletions(
-          imports,
-          first,
-          demand === undefined ? MOST_ROWS : Math.max(1, Math.min(MOST_ROWS, (enough - demand.tail) | 0)),
-        );
-      else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
-      else size = kind === RingRecord.WRAP ? ring.bytesToEnd : this.readPacket(ring, kind, first >>> 8);
+        size = this.readCompletions(imports, first, most);
+      else if (isPacket(first)) {
+        if (read === 0) writtenBytes = packetsWritten(ring);
+        size = this.readPacket(ring, first);
+        this.hasCaughtUp = read + size === writtenBytes;
+      } else if (kind === RingRecord.REASON) size = this.readReason(ring, first >>> 8);
+      else size = kind === RingRecord.WRAP ? ring.bytesToEnd : 0;
       if (size === 0) return false;
       ring.skip(size);
-      if ((read += size) >= STRIDE_BYTES || isMet(demand, enough)) break;
+      if ((read += size) >= STRIDE_BYTES || this.hasCaughtUp || isMet(demand, enough)) break;
     }
     return true;
   }
@@ -116,18 +154,20 @@ export class RecordReader {
     const isInline = (first & RingRecord.KIND) === INLINE;
     const end = start + (bytesToEnd >> 2);
     let count = 0;
-    let at = start;
-    for (let row = arrived; count < most && at < end; count++, row = row.extend()) {
-      if (count !== 0 && (loadAcquire(words, at) !== first || words[at + 1] !== qpn)) break;
+    let at = start | 0;
+    let word = first | 0;
+    for (let row = arrived; word === first && words[at + 1] === qpn; row = row.extend()) {
       const bytes = words[at + 2];
-      const next = at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2);
+      const next = (at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2)) | 0;
       if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
       row.immediate = words[at + 3];
-      row.flags = SIGNALED;
       row.bytes = bytes;
       row.local = (at << 2) + RingRecord.HEADER_BYTES;
       at = next;
+      if (++count === most || at === end) break;
+      word = loadAcquire(words, at);
     }
+    this.hasCaughtUp = word === 0;
     if (count === 0) return 0;
     if (qpn !== this.lastQpn || this.lastUser === undefined)
       this.lastUser = this.users.get((this.lastQpn = qpn));
@@ -140,6 +180,8 @@ export class RecordReader {
         count,
         isInline ? memory : undefined,
       );
+    this.completions = (this.completions + done) | 0;
+    if (done !== count) this.hasCaughtUp = false;
     return (done === count ? at << 2 : recordAt(done)) - (start << 2);
   }
 
@@ -154,25 +196,19 @@ export class RecordReader {
   }
 
   /** Returns the size of the record, or 0 if it is none. */
-  private readPacket(ring: RingReader, kind: RingRecord, bytes: number): number {
-    const { arrival, context } = this;
-    const { at, words } = ring;
+  private readPacket({ at, words, bytesToEnd }: RingReader, first: number): number {
+    const { arrival } = this;
     const details = words[at + 1];
-    const packetAt =
-      (kind === RingRecord.PACKET ? PACKET_AT : GROUP_PACKET_AT) + (details & RingRecord.SHIFTED ? 4 : 0);
-    const size = recordBytes(packetAt + bytes);
-    if (
-      arrival === undefined ||
-      (kind !== RingRecord.PACKET && kind !== RingRecord.GROUP_PACKET) ||
-      size > ring.bytesToEnd
-    )
-      return 0;
+    const packetAt = packetOffset(first, details);
+    const size = recordBytes(packetAt + (first >>> 8));
+    if (arrival === undefined || size > bytesToEnd) return 0;
     const { envelope } = arrival;
-    if (kind === RingRecord.GROUP_PACKET) this.group.read(words, at + 2);
-    envelope.destination = kind === RingRecord.PACKET ? context.hostGid : this.group;
+    const toGroup = packetAt >= GROUP_PACKET_AT;
+    if (toGroup) this.group.read(words, at + 2);
+    envelope.destination = toGroup ? this.group : this.context.hostGid;
     envelope.trafficClass = details & 0xff;
     envelope.hopLimit = (details >> 8) & 0xff;
-    this.deliver(arrival, (at << 2) + packetAt, bytes);
+    this.deliver(arrival, (at << 2) + packetAt, first >>> 8);
     return size;
   }
 }

@@ -7,7 +7,7 @@ import { native } from '../../base/native.js';
 import type { Path } from '../../core/path.js';
 import { loadAcquire, storeRelease } from '../../base/shared-words.js';
 import type { Deliver } from '../format/arrival.js';
-import { spinBriefly, fence } from '../../base/barrier.js';
+import { fence } from '../../base/barrier.js';
 import { BatchingLink } from '../batching-link.js';
 import { reactor } from '../../runtime/reactor.js';
 import type { Imports } from './imports.js';
@@ -23,15 +23,13 @@ import {
 } from './ring.js';
 import { isMet, RecordReader } from './record-reader.js';
 import { AT_OWNER } from './shared-keys.js';
+import { StreamPacer } from './stream-pacer.js';
 import { UnreadMessages } from './unread-messages.js';
 import type { Range } from '../../core/memory/range.js';
 import type { Demand } from '../../core/runtime.js';
 import { ringBell } from '../../runtime/bell.js';
 
 const ROOM_FOR_INLINE = Segment.RING_BYTES >> 2;
-/** So many looks that find news, with nothing sent between them, make a stream. */
-const STREAM_LOOKS = 4;
-const HEELS_BYTES = 4096;
 
 /** Packets, and records of receives filled directly, between two devices through a ring in each direction. */
 export abstract class RingLink extends BatchingLink {
@@ -52,9 +50,7 @@ export abstract class RingLink extends BatchingLink {
   /** One of the two lacks membarrier. */
   protected fences = true;
   readonly records = new RecordReader(this, this.context, this.deliver);
-  private isOnHeels = false;
-  private unanswered = 0;
-  private answeredAt = 0;
+  private readonly pacer = new StreamPacer();
   unread: UnreadMessages | undefined = undefined;
   /** The ring position at which those who wait for room last tried. */
   private triedAt = 0;
@@ -165,6 +161,7 @@ export abstract class RingLink extends BatchingLink {
   ): number {
     const { writer } = this;
     const size = recordBytes(RingRecord.HEADER_BYTES + bytes);
+    writer.claimAhead();
     const payloadAt = writer.addCompletion(summary | RingRecord.INLINE, size, qpn, bytes, immediate);
     this.unread?.add(target, offset, bytes, writer.position);
     return payloadAt;
@@ -229,25 +226,20 @@ export abstract class RingLink extends BatchingLink {
     if (this.waiting.size === 0) storeRelease(this.words, LinkWord.WANTS_ROOM, 0);
   }
 
-  /**
-   * False if there is no news. A reader on the heels of a stream takes each cache line away while it is being written,
-   * which slows the writer several times over. So it lets the writer get ahead.
-   */
+  /** False if there is no news. */
   protected look(imports: Imports, demand: Demand | undefined): boolean {
     const { ring } = imports;
-    const wasOnHeels = this.isOnHeels;
-    if (wasOnHeels) spinBriefly();
-    this.isOnHeels = false;
+    const { pacer, records } = this;
+    pacer.pause();
     if (ring.peek() === 0) {
-      if (wasOnHeels) this.unanswered = 0;
+      pacer.onNothing();
       return false;
     }
     const start = ring.position;
+    records.completions = 0;
     this.drain(imports, demand);
-    if (this.writer.position !== this.answeredAt) this.unanswered = 0;
-    else if (this.unanswered < STREAM_LOOKS) this.unanswered++;
-    else this.isOnHeels = ((ring.position - start) | 0) < HEELS_BYTES && ring.peek() === 0;
-    this.answeredAt = this.writer.position;
+    const bytes = (ring.position - start) | 0;
+    pacer.onNews(this.writer.position, records.hasCaughtUp, bytes, records.completions, records.receiveDepth);
     return true;
   }
 
@@ -268,7 +260,7 @@ export abstract class RingLink extends BatchingLink {
       }
       if (this.fences) fence();
       if (loadAcquire(imports.words, LinkWord.WANTS_ROOM) !== 0) this.wakePeer();
-      if (isMet(demand, enough)) return;
+      if (this.records.hasCaughtUp || isMet(demand, enough)) return;
     }
   }
 

@@ -33,6 +33,9 @@ export const STRIDE_BYTES = 32_768;
 /** Where a packet lies in its record. */
 export const PACKET_AT = 8;
 export const GROUP_PACKET_AT = PACKET_AT + 16;
+/** Beyond what the reader's core fetches by itself. */
+const CLAIM_AHEAD = 8192;
+const CLAIM_BYTES = 4096;
 const MASK = Segment.RING_BYTES - 1;
 
 export function recordBytes(contentBytes: number): number {
@@ -48,6 +51,7 @@ export class RingWriter {
   position = 0;
   private published = 0;
   private firstWord = 0;
+  private claimedAt = 0;
   /** The reader's position when we last looked. */
   consumed = 0;
 
@@ -86,6 +90,18 @@ export class RingWriter {
     words[at + 2] = bytes | 0;
     words[at + 1] = qpn | 0;
     return (at << 2) + RingRecord.HEADER_BYTES;
+  }
+
+  /**
+   * Takes the cache lines that a stream will reach soon from the reader, all at once. One by one, each would stall the
+   * writer. The caller has seen to it that half of the ring is free.
+   */
+  claimAhead(): void {
+    const { words, position } = this;
+    if (((position - this.claimedAt) | 0) < CLAIM_BYTES) return;
+    this.claimedAt = position;
+    const at = wordAt((position + CLAIM_AHEAD) | 0);
+    words.fill(0, at, at + (CLAIM_BYTES >> 2));
   }
 
   /** False if there was nothing to publish. */

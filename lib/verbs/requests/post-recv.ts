@@ -11,6 +11,10 @@ export function markBad(error: unknown, index: number): unknown {
   return error;
 }
 
+export function badWr(given: unknown): VerbsError {
+  return badArgument('wr', given, 'a work request');
+}
+
 export function reentered(): VerbsError {
   return invalid("a work request's getter posted to the queue that was reading it");
 }
@@ -42,14 +46,16 @@ export class ReceivePoster {
     this.sgeName = owner.qpNum === undefined ? 'max_sge' : 'max_recv_sge';
   }
 
-  post(wr: unknown): void {
+  post(wr: any): void {
     if (this.posting) throw reentered();
     let index = 0;
     this.posting = true;
     try {
-      this.owner.checkAccepts();
       if (!Array.isArray(wr)) this.add(wr);
-      else for (const { length } = wr; index < length; index++) this.add(wr[index]);
+      else {
+        this.owner.checkAccepts();
+        for (const { length } = wr; index < length; index++) this.add(wr[index]);
+      }
     } catch (error) {
       throw markBad(error, index);
     } finally {
@@ -58,13 +64,13 @@ export class ReceivePoster {
     }
   }
 
-  private add(given: unknown): void {
+  private add(wr: Unchecked<RecvWr> | null | undefined): void {
     const { queue, list, owner } = this;
-    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
-    const wr: Unchecked<RecvWr> = given;
-    const id = wr.wr_id;
-    readSgList(wr.sg_list, list, queue.maxSge, this.sgeName);
-    owner.checkAccepts(); // again, since the getters were user code
+    if (wr === undefined || wr === null) throw badWr(wr);
+    const { wr_id: id, sg_list: entries } = wr;
+    if (entries === undefined && typeof wr !== 'object') throw badWr(wr);
+    readSgList(entries, list, queue.maxSge, this.sgeName);
+    owner.checkAccepts(); // last, since the getters were user code
     const { slots } = queue;
     if (slots.used >= slots.capacity)
       throw queueFull(owner.qpNum === undefined ? 'max_wr' : 'max_recv_wr', slots.capacity);

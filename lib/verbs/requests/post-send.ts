@@ -11,7 +11,7 @@ import { flags, integer, word } from '../arguments.js';
 import { readInline } from './inline.js';
 import { sibling, type Lifetime } from '../lifetime.js';
 import { readLocalRequest } from './local-requests.js';
-import { markBad, queueFull, reentered } from './post-recv.js';
+import { badWr, markBad, queueFull, reentered } from './post-recv.js';
 import { readOperands, type UncheckedWr } from './send-fields.js';
 import { readRows } from './read-rows.js';
 import { MOST_ROWS } from '../../core/memory/rows.js';
@@ -84,9 +84,10 @@ export class SendPoster {
     const { lane, sq, sendCq } = this.qp;
     const most = Math.min(left, MOST_ROWS, sq.slots.capacity - sq.slots.used);
     if (lane !== undefined && sq.done === sq.posted && most > 0) {
+      lane.listLength = index + left;
       const read = readRows(lane, head, list, index, most) | 0;
       // An overrun has to find the requests behind it undone.
-      const fitting = Math.min(read, sendCq.free >> 1);
+      const fitting = Math.min(read, sendCq.free);
       const count = fitting === 0 ? 0 : lane.run(fitting) | 0;
       if (count < read) lane.dropRows(read);
       if (count !== 0) return count;
@@ -96,7 +97,7 @@ export class SendPoster {
   }
 
   private add(given: unknown): void {
-    if (typeof given !== 'object' || given === null) throw badArgument('wr', given, 'a work request');
+    if (typeof given !== 'object' || given === null) throw badWr(given);
     const wr: UncheckedWr = given;
     const { qp } = this;
     const { sq } = qp;

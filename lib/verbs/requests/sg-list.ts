@@ -3,6 +3,8 @@ import type { Range, RangeList } from '../../core/memory/range.js';
 import { address, badWord, isWord, type Unchecked } from '../arguments.js';
 import type { Sge } from '../memory-types.js';
 
+const NO_ENTRIES: unknown[] = [];
+
 export function badSgList(sgList: unknown, maxSge: number, capName: string): VerbsError {
   if (!Array.isArray(sgList)) return badArgument('sg_list', sgList, 'an array');
   return invalid(`sg_list has ${sgList.length} entries, but ${capName} is ${maxSge}`);
@@ -32,23 +34,25 @@ function readSge(sge: Unchecked<Sge> | null | undefined, into: Range): number {
 
 /** Copies the caller's list (WR-4). */
 export function readSgList(sgList: unknown, into: RangeList, maxSge: number, capName: string): void {
+  // Kept small, so that V8 inlines it.
+  if (!Array.isArray(sgList) || sgList.length !== 1 || maxSge === 0)
+    readEntries(sgList, into, maxSge, capName);
+  else into.count = (into.bytes = readSge(sgList[0], into.first)) === 0 ? 0 : 1;
+}
+
+function readEntries(given: unknown, into: RangeList, maxSge: number, capName: string): void {
+  const sgList = given === undefined ? NO_ENTRIES : given;
+  if (!Array.isArray(sgList)) throw badSgList(sgList, maxSge, capName);
+  const entries = sgList.length;
+  if (!(entries <= maxSge)) throw badSgList(sgList, maxSge, capName);
   let count = 0;
   let bytes = 0;
-  if (sgList !== undefined) {
-    if (!Array.isArray(sgList)) throw badSgList(sgList, maxSge, capName);
-    const entries = sgList.length;
-    if (!(entries <= maxSge)) throw badSgList(sgList, maxSge, capName);
-    if (entries === 1) {
-      into.count = (into.bytes = readSge(sgList[0], into.first)) === 0 ? 0 : 1;
-      return;
-    }
-    for (let index = 0, range = into.first; index < entries;) {
-      const length = readSge(sgList[index++], range);
-      if (length === 0) continue;
-      count++;
-      bytes += length;
-      if (index < entries) range = range.extend();
-    }
+  for (let index = 0, range = into.first; index < entries;) {
+    const length = readSge(sgList[index++], range);
+    if (length === 0) continue;
+    count++;
+    bytes += length;
+    if (index < entries) range = range.extend();
   }
   into.count = count;
   into.bytes = bytes;
