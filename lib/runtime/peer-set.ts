@@ -38,6 +38,10 @@ export class Member {
   ) {}
 }
 
+function without(members: Member[], member: Member): Member[] {
+  return members.filter((other) => other !== member);
+}
+
 /**
  * The links of one thread. Those that are busy are polled, which costs their peers nothing. The others ring the bell,
  * which costs this thread nothing until they do.
@@ -74,8 +78,8 @@ export class PeerSet {
   remove(member: Member): void {
     this.members[member.index] = undefined;
     this.freeIndexes.push(member.index);
-    this.polled = this.polled.filter((other) => other !== member);
-    this.withoutBell = this.withoutBell.filter((other) => other !== member);
+    this.polled = without(this.polled, member);
+    this.withoutBell = without(this.withoutBell, member);
     if (--this.size > 0 || this.bell === undefined) return;
     native.discard(this.bell.buffer);
     this.bell = undefined;
@@ -158,8 +162,10 @@ export class PeerSet {
   }
 
   private serveUnpolled(onRung: (index: number) => void): void {
-    for (const member of this.withoutBell) {
-      if (!member.link.needsPolling) this.withoutBell = this.withoutBell.filter((other) => other !== member);
+    const { withoutBell } = this;
+    for (let index = 0; index < withoutBell.length; index++) {
+      const member = withoutBell[index];
+      if (!member.link.needsPolling) this.withoutBell = without(this.withoutBell, member);
       member.link.progress(undefined);
     }
     if (this.bell?.hasRung) this.bell.answer(this.members.length, onRung);

@@ -188,7 +188,7 @@ class Reactor implements Runtime {
   }
 
   private checkHost(): void {
-    const now = nowUs();
+    const now = performance.now() * 1000;
     if (now < this.hostCheckUs) return;
     this.hostCheckUs = now + HOST_CHECK_US;
     this.serve('host');
@@ -196,7 +196,9 @@ class Reactor implements Runtime {
   }
 
   private fireTimers(): void {
-    if (nowUs() < this.nextTimerUs) return;
+    const { first } = this.timers;
+    // Spelled out, since V8 boxes a time that comes from a call which it has not inlined.
+    if (first === undefined || performance.now() * 1000 < first.deadlineUs) return;
     this.progress(true); // an answer that is waiting to be read is not late
     this.timers.fireDue();
     this.setAlarm();

@@ -1,5 +1,6 @@
 import type { CopyStatistics } from '../../base/native-types.js';
 import { native } from '../../base/native.js';
+import type { AtomicOperands, Row } from './rows.js';
 
 export const enum CopyOp {
   PLAIN,
@@ -9,14 +10,6 @@ export const enum CopyOp {
   STAGING,
   FETCH_ADD,
   COMPARE_SWAP,
-}
-
-/** The 64-bit operands of an atomic, as 32-bit halves. */
-export interface AtomicOperands {
-  compareAddLow: number;
-  compareAddHigh: number;
-  swapLow: number;
-  swapHigh: number;
 }
 
 /** Which end of a copy could not be reached. Only fallible memory can fail. */
@@ -42,6 +35,15 @@ const enum Header {
 const words = new Int32Array(native.copyQueue);
 const offsets = new Float64Array(native.copyQueue);
 const { doorbell } = native;
+
+/** They follow an atomic command, or each of its rows. Returns the next cell's word. */
+function writeOperands(at: number, operands: AtomicOperands): number {
+  words[at | 3] = operands.swapHigh;
+  words[at | 2] = operands.swapLow;
+  words[at | 1] = operands.compareAddHigh;
+  words[at] = operands.compareAddLow;
+  return (at + 4) | 0;
+}
 
 /**
  * Describes copies to the native core, which runs a whole batch at one doorbell. Only `copy.ts` and `copy-rows.ts` write commands. No
@@ -108,29 +110,25 @@ class CopyQueue {
 
   commitAtomic(op: CopyOp, operands: AtomicOperands): CopyFault {
     this.writeCommand(op, 8);
-    this.operands(operands);
+    writeOperands(this.used++ << 2, operands);
     return this.isFallible ? this.runFallible() : CopyFault.NONE;
   }
 
-  /** In place of a commit: the operation is run for each of `count` rows, within the one source and the one target. */
-  beginRows(op: CopyOp, count: number): void {
+  /** In place of a commit: runs the operation for each row, within the command's one source and one target. */
+  runRows(op: CopyOp, first: Row, count: number, fetches: boolean): void {
     this.writeCommand(op + ROWS, count);
-  }
-
-  row(target: number, source: number, bytes: number): void {
-    const at = this.used++ << 2;
-    words[at | 2] = bytes;
-    words[at | 1] = source;
-    words[at] = target;
-  }
-
-  /** Follows an atomic command, or each of its rows. */
-  operands(operands: AtomicOperands): void {
-    const at = this.used++ << 2;
-    words[at | 3] = operands.swapHigh;
-    words[at | 2] = operands.swapLow;
-    words[at | 1] = operands.compareAddHigh;
-    words[at] = operands.compareAddLow;
+    const targetWord = fetches ? 1 : 0;
+    const hasOperands = op >= CopyOp.FETCH_ADD;
+    let at = this.used << 2;
+    for (let row = first, left = count | 0; left > 0; left--, row = row.next) {
+      words[at | 2] = row.bytes;
+      words[at | targetWord] = row.target;
+      words[at | (targetWord ^ 1)] = row.local;
+      at = (at + 4) | 0;
+      if (hasOperands) at = writeOperands(at, row);
+    }
+    this.used = at >> 2;
+    this.execute();
   }
 
   flush(): void {

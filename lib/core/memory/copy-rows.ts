@@ -54,11 +54,5 @@ function runRows(op: CopyOp, first: Row, count: number, to: Memory, from: Memory
   copies.span(from.slot, 0, Math.min(from.length, REACH_BYTES), false);
   copies.beginTargets();
   copies.span(to.slot, 0, Math.min(to.length, REACH_BYTES), false);
-  copies.beginRows(op, count);
-  for (let row = first, left = count | 0; left > 0; left--, row = row.next) {
-    if (fetches) copies.row(row.local, row.target, row.bytes);
-    else copies.row(row.target, row.local, row.bytes);
-    if (op >= CopyOp.FETCH_ADD) copies.operands(row);
-  }
-  copies.flush();
+  copies.runRows(op, first, count, fetches);
 }

@@ -2,9 +2,10 @@
 // the native core would cost more than the copy. Any other joins the native queue, which the engine flushes.
 
 import { ORDERED_BY_HARDWARE } from '../../base/shared-words.js';
-import { copies, CopyFault, CopyOp, type AtomicOperands } from './copy-queue.js';
+import { copies, CopyFault, CopyOp } from './copy-queue.js';
 import type { Memory } from './memory.js';
 import type { Range } from './range.js';
+import type { AtomicOperands } from './rows.js';
 
 const TINY_BYTES = 256;
 

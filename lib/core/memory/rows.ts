@@ -1,8 +1,14 @@
-import type { AtomicOperands } from './copy-queue.js';
-
 /** Rows reach no further into a memory, so that their offsets are small integers to V8. */
 export const REACH_BYTES = 2 ** 30;
 export const MOST_ROWS = 32;
+
+/** The 64-bit operands of an atomic, as 32-bit halves. */
+export interface AtomicOperands {
+  compareAddLow: number;
+  compareAddHigh: number;
+  swapLow: number;
+  swapHigh: number;
+}
 
 /**
  * One of a run of requests or messages that differ only in these fields. A run is its first row and a count. Fields cost

@@ -29,7 +29,7 @@ export abstract class Lane implements Voidable {
   local: Permit;
   target: Permit;
   readonly first = new Row();
-  /** No row has more bytes. */
+  /** No row has more bytes. Compared with a power of two, it is as good as the longest row. */
   longest = 0;
   /** Of the list that the rows were posted in. */
   listLength = 0;

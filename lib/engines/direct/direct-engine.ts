@@ -249,7 +249,7 @@ export class DirectEngine extends PacketEngine implements LinkUser {
       failure = moveBytes(qp, request, responder, target, moved, take);
       this.moved = moved + take < bytes ? moved + take : 0;
       if (failure !== undefined || this.moved !== 0 || !op.usesReceive) return failure;
-      link.addReceived(qp.peerQpn, summary, bytes, request.immediate);
+      link.addReceived(qp.peerQpn, summary, bytes, request.immediate, 0);
     }
     peer.ring.take();
     return undefined;

@@ -100,8 +100,14 @@ export class DirectLane extends Lane {
     const { link } = this;
     const { peerQpn } = this.qp;
     this.move(count);
-    for (let row = this.first, left = count | 0; left > 0; left--, row = row.next)
-      link.addReceived(peerQpn, this.summaryOf(row), row.bytes, row.immediate);
+    for (let row = this.first, left = count | 0, repeats = 0; left > 0; left--, row = row.next) {
+      const { next, bytes, immediate, flags } = row;
+      if (left > 1 && next.bytes === bytes && next.immediate === immediate && next.flags === flags) repeats++;
+      else {
+        link.addReceived(peerQpn, this.summaryOf(row), bytes, immediate, repeats);
+        repeats = 0;
+      }
+    }
   }
 
   private summaryOf({ flags }: Row): number {
@@ -111,7 +117,7 @@ export class DirectLane extends Lane {
   private needsOwner(count: number): boolean {
     const { link } = this;
     const { memory } = this.target;
-    if (link.unread === undefined && memory !== AT_OWNER) return false;
+    if (link.unread?.isEmpty !== false && memory !== AT_OWNER) return false;
     for (let row = this.first, left = count | 0; left > 0; left--, row = row.next)
       if (link.needsOwnerAt(memory, row.target, row.bytes)) return true;
     return false;

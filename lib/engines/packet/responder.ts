@@ -1,5 +1,6 @@
 import { QpType, WrOpcode } from '../../base/constants.js';
-import { copies, CopyFault, CopyOp, type AtomicOperands } from '../../core/memory/copy-queue.js';
+import { copies, CopyFault, CopyOp } from '../../core/memory/copy-queue.js';
+import type { AtomicOperands } from '../../core/memory/rows.js';
 import { hex } from '../../base/errors.js';
 import { FAULTS, NO_RECEIVE, refusal, type Failure } from '../../core/rules/failure.js';
 import { MAX_MESSAGE_BYTES } from '../../base/limits.js';

@@ -52,12 +52,6 @@ function packetsWritten({ words, at: start, bytesToEnd }: RingReader): number {
   return 0;
 }
 
-function recordAt(index: number): number {
-  let row = arrived;
-  for (let left = index; left > 0; left--) row = row.next;
-  return row.local - RingRecord.HEADER_BYTES;
-}
-
 export function isMet(demand: Demand | undefined, enough: number): boolean {
   return demand !== undefined && ((demand.tail - enough) | 0) >= 0;
 }
@@ -153,36 +147,40 @@ export class RecordReader {
     const qpn = words[start + 1];
     const isInline = (first & RingRecord.KIND) === INLINE;
     const end = start + (bytesToEnd >> 2);
+    const copies = isInline ? 1 : ((first >> RingRecord.REPEATS_SHIFT) & (MOST_ROWS - 1)) + 1;
     let count = 0;
     let at = start | 0;
     let word = first | 0;
-    for (let row = arrived; word === first && words[at + 1] === qpn; row = row.extend()) {
+    for (let row = arrived; word === first && words[at + 1] === qpn;) {
       const bytes = words[at + 2];
+      const immediate = words[at + 3];
       const next = (at + (recordBytes(RingRecord.HEADER_BYTES + (isInline ? bytes : 0)) >> 2)) | 0;
       if (isInline && (bytes <= 0 || bytes > MOST_INLINE_BYTES || next > end)) break;
-      row.immediate = words[at + 3];
-      row.bytes = bytes;
       row.local = (at << 2) + RingRecord.HEADER_BYTES;
+      for (let left = copies; left > 0; left--, row = row.extend()) {
+        row.immediate = immediate;
+        row.bytes = bytes;
+      }
       at = next;
-      if (++count === most || at === end) break;
+      if ((count += copies) + copies > most || at === end) break;
       word = loadAcquire(words, at);
     }
     this.hasCaughtUp = word === 0;
-    if (count === 0) return 0;
+    this.completions = (this.completions + count) | 0;
+    this.hand(qpn, first & SUMMARY_BITS, count, isInline ? memory : undefined);
+    return (at - start) << 2;
+  }
+
+  private hand(qpn: number, summary: number, count: number, payload: Memory | undefined): void {
     if (qpn !== this.lastQpn || this.lastUser === undefined)
       this.lastUser = this.users.get((this.lastQpn = qpn));
-    let done = count;
-    if (this.lastUser === undefined) this.context.counters.drop_no_qp += count;
+    const receiver = this.lastUser?.receiver;
+    if (receiver === undefined) this.context.counters.drop_no_qp += count;
     else
-      done = this.lastUser.receiver.receive(
-        first & SUMMARY_BITS,
-        arrived,
-        count,
-        isInline ? memory : undefined,
-      );
-    this.completions = (this.completions + done) | 0;
-    if (done !== count) this.hasCaughtUp = false;
-    return (done === count ? at << 2 : recordAt(done)) - (start << 2);
+      for (let row = arrived, left = count; left > 0;) {
+        let done = receiver.receive(summary, row, left, payload);
+        if ((left -= done) > 0) for (; done > 0; done--) row = row.next;
+      }
   }
 
   /** Returns the size of the record, or 0 if it is none. */

@@ -140,9 +140,10 @@ export abstract class RingLink extends BatchingLink {
     Buffer.from(this.buffer).write(reason, (at << 2) + PACKET_AT, 'latin1');
   }
 
-  /** Tells of a receive that we have filled. The room has been checked. */
-  addReceived(qpn: number, summary: number, bytes: number, immediate: number): void {
-    this.writer.addCompletion(summary | RingRecord.RECEIVED, RingRecord.HEADER_BYTES, qpn, bytes, immediate);
+  /** Tells of a receive that we have filled, and of `repeats` more like it. The room has been checked. */
+  addReceived(qpn: number, summary: number, bytes: number, immediate: number, repeats: number): void {
+    const first = summary | RingRecord.RECEIVED | (repeats << RingRecord.REPEATS_SHIFT);
+    this.writer.addCompletion(first, RingRecord.HEADER_BYTES, qpn, bytes, immediate);
   }
 
   /** False if the peer is so far behind that its receives had better be filled directly. */

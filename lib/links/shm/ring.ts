@@ -11,9 +11,9 @@ export const enum RingRecord {
   PACKET = 1,
   /** The same, with the group's GID before the packet. */
   GROUP_PACKET,
-  /** | the completion's summary; QP number; bytes; immediate data. The sender has filled the receive itself. */
+  /** | the completion's summary | repeats; QP number; bytes; immediate data. The sender has filled the receive itself. */
   RECEIVED,
-  /** The same, and then the payload, which the owner copies into the receive. */
+  /** The same without repeats, and then the payload, which the owner copies into the receive. */
   INLINE,
   /** | bytes << 8; QP number; the reason for the NAK that follows, in Latin-1 */
   REASON,
@@ -22,6 +22,8 @@ export const enum RingRecord {
   KIND = 0xff,
   /** The packet starts 4 bytes later, so that its payload is aligned. */
   SHIFTED = 1 << 16,
+  /** Five bits say how many more receives, just like this one, the record stands for. */
+  REPEATS_SHIFT = 25,
   /** Of `RECEIVED` and `INLINE`. */
   HEADER_BYTES = 16,
   MOST_INLINE_BYTES = 65_536,

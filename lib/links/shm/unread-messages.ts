@@ -23,6 +23,10 @@ export class UnreadMessages {
 
   constructor(private readonly ring: ReadPosition) {}
 
+  get isEmpty(): boolean {
+    return this.next === this.oldest;
+  }
+
   hasRoom(count: number): boolean {
     if (((this.next - this.oldest) | 0) + count <= CAPACITY) return true;
     this.forgetRead();

@@ -17,13 +17,15 @@ const MOST_BYTES = 1 << 19;
  * them on.
  */
 export function readRows(lane: Lane, head: any, list: readonly any[], index: number, most: number): number {
+  const last = most | 0;
   let count = 0;
+  let sizes = 0;
   let wr: UncheckedWr | null | undefined = head;
   try {
     for (
       let row = lane.first;
       wr !== undefined && wr !== null;
-      row = row.extend(), wr = list[index + count]
+      row = row.extend(), wr = list[(index + count) | 0]
     ) {
       const { opcode, sg_list: entries, send_flags: flags = Flag.SIGNALED } = wr;
       if (typeof opcode !== 'number' || (opcode !== lane.opcode && (count !== 0 || !lane.switchTo(opcode))))
@@ -62,13 +64,14 @@ export function readRows(lane: Lane, head: any, list: readonly any[], index: num
         if (op.opClass === OpClass.ATOMIC && ((remoteAddr & 7) !== 0 || !readAtomic(lane, wr, row))) break;
       }
       row.id = wr.wr_id;
-      if (count === 0 || bytes > lane.longest) lane.longest = bytes;
-      if (++count === most) break;
+      sizes |= bytes - 1;
+      if ((count = (count + 1) | 0) === last) break;
     }
   } catch (error) {
     // The requests before a getter that throws are posted first (WR-1), and then it is asked again.
     if (count === 0) throw error;
   }
+  lane.longest = sizes + 1;
   return count;
 }
 

@@ -1,5 +1,5 @@
 import { badArgument } from '../../base/errors.js';
-import type { AtomicOperands } from '../../core/memory/copy-queue.js';
+import type { AtomicOperands } from '../../core/memory/rows.js';
 import type { Operation } from '../../core/rules/operations.js';
 
 /** Any work request, before it has been checked. */
