@@ -21,7 +21,7 @@ const Word = {
   RNR_NAKS: 96,
 };
 const Segment = { KEYS_AT: 4096, KEY_BYTES: 40, RING_AT: 4096 + 40 * 2 ** 17, RING_BYTES: 2 ** 20 };
-const Message = { QUEUE_PAIR: 5, QUEUE_PAIR_GONE: 6, BELL: 7, WORDS: 10 };
+const Message = { QUEUE_PAIR: 4, QUEUE_PAIR_GONE: 5, BELL: 6, WORDS: 10 };
 const Record = { WRAP: 6, RECEIVED_BYTES: 16 };
 const RingWord = { POSTED: 32, TAKEN: 64, EXPECTED_PSN: 65, ENTRIES: 96 };
 

@@ -71,7 +71,7 @@ test('LB-6: a UD queue pair waits for its only destination, if that pauses brief
   // An earlier request that waited for another destination must not count any more.
   await stop(paused);
   const toItself = { ...send, ah: side.pd.create_ah({ dgid: qp.endpoint().gid }), remote_qpn: qp.qp_num };
-  qp.post_send([...Array(600).fill(send), toItself]);
+  qp.post_send([...Array.from({ length: 600 }, () => send), toItself]);
   await side.completions(601);
   resume(paused);
   await untilIdle(paused);

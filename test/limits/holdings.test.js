@@ -11,7 +11,7 @@ import { writeAndReadBack } from '../host/routines.js';
 import { allocated, KiB, MiB } from '../native/commands.js';
 import { waitingAt } from './holdings.js';
 
-const [QUEUE_PAIR, QUEUE_PAIR_GONE] = [5, 6];
+const [QUEUE_PAIR, QUEUE_PAIR_GONE] = [4, 5];
 const routines = new URL('holdings.js', import.meta.url);
 const peer = (options) => testPeer('process', { routines, ...options });
 const isMapped = (process, bytes) => segmentsOf(process).some((size) => size >= bytes && size < bytes + MiB);
