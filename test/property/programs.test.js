@@ -1,26 +1,20 @@
-// Random programs must end on every route just as they do on the loopback engine. Program n comes from seed n, and
-// the variables of ../fuzz/options.js choose the first seed and how many follow:
-//   FUZZ_RUNS=100000 npx vitest run test/property -t sim
+// Random programs on RC must end on every route just as they do on the loopback engine.
+//   FUZZ_RUNS=100000 npx vitest run test/property/programs -t sim
 import { deepStrictEqual } from 'node:assert';
 import { WrOpcode } from 'soft-rdma';
 import { Network } from 'soft-rdma/sim';
 import { expect, onTestFinished, test } from 'vitest';
-import { fuzzOptions, fuzzTimeout } from '../fuzz/options.js';
+import { fuzzTimeout } from '../fuzz/options.js';
 import { RemotePlace } from '../support/remote-place.js';
 import { ROUTES } from '../support/routes.js';
 import { World } from '../support/world.js';
 import { play } from './play.js';
 import { additionsBy, randomProgram } from './program.js';
 import { REGION_BYTES } from './requests.js';
+import { replayable, seeds } from './seeds.js';
 
 const STALL_MS = 30_000;
 const routeNamed = (wanted) => ROUTES.find(({ name }) => name === wanted);
-
-function* seeds(quickRuns) {
-  const { seed, numRuns, interruptAfterTimeLimit = Infinity } = fuzzOptions(quickRuns);
-  const end = Date.now() + interruptAfterTimeLimit;
-  for (let run = 0; run < numRuns && Date.now() < end; run++) yield seed + run;
-}
 
 /** Gives the outcome, and the first device's counters. */
 async function playOn(name, program, expected, place) {
@@ -50,17 +44,12 @@ function checkSide({ memory, ...actual }, { memory: wanted, ...expected }, addit
 
 /** Gives the counters of the run on that route. */
 async function compare(name, seed, remote) {
-  try {
-    const program = randomProgram(seed);
-    const { outcome: expected } = await playOn('self', program);
-    const { outcome, counters } = await playOn(name, program, expected, remote?.place);
-    for (const side of [0, 1]) checkSide(outcome[side], expected[side], additionsBy(1 - side, program));
-    remote?.forget();
-    return counters;
-  } catch (error) {
-    const replay = `FUZZ_SEED=${seed} FUZZ_RUNS=1 npx vitest run test/property -t ${name}`;
-    throw new Error(`${error.message}\nReplay it with: ${replay}`, { cause: error });
-  }
+  const program = randomProgram(seed);
+  const { outcome: expected } = await playOn('self', program);
+  const { outcome, counters } = await playOn(name, program, expected, remote?.place);
+  for (const side of [0, 1]) checkSide(outcome[side], expected[side], additionsBy(1 - side, program));
+  remote?.forget();
+  return counters;
 }
 
 const BOTH_WAYS = ['loopback_messages', 'port_xmit_packets'];
@@ -81,7 +70,7 @@ test.for([
     let unseen = exercised;
     let runs = 0;
     for (const seed of seeds(quickRuns)) {
-      const counters = await compare(name, seed, remote);
+      const counters = await replayable(seed, name, () => compare(name, seed, remote));
       unseen = unseen.filter((counter) => counters[counter] === 0);
       runs++;
     }
