@@ -83,9 +83,9 @@ const HEADLINE_ROWS = [
   ['connections', 'message-rate', 'await send, 64 B'],
   ['connections', 'message-latency', 'await send, latency'],
   ['connections', 'message-bandwidth', 'await send, 1 MiB'],
-  ['scoreboard', 'send-64-lists', 'Verbs, 64 B in lists of 32'],
-  ['scoreboard', 'send-latency', 'Verbs, latency'],
-  ['scoreboard', 'send-read-1m', 'Verbs, 1 MiB, every byte read'],
+  ['requests', 'send-64-lists', 'Verbs, 64 B in lists of 32'],
+  ['requests', 'send-latency', 'Verbs, latency'],
+  ['bulk', 'send-read-1m', 'Verbs, 1 MiB, every byte read'],
 ];
 
 function headline(tables) {

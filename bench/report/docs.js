@@ -8,7 +8,6 @@ const figuresOf = (section) => new RegExp(`(?<=<!-- figures: ${section} -->\n).*
 
 /** The chart that follows each table, and its description. */
 const CHARTS_AFTER = {
-  scoreboard: { headline: 'Messages between two processes, beside the best peer' },
   modes: { 'copy-modes': 'Copy modes by working set' },
   'sizes-process': { rate: 'Message rate by size', bandwidth: 'Bandwidth by size' },
   'latency-sizes': { latency: 'Latency by size' },

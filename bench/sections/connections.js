@@ -13,7 +13,7 @@ export async function runWay(job, spec, context, triesLeft = 3) {
   try {
     return await runJob(job, spec, { ...context, limitMs: zeromqLimitMs(spec) });
   } catch {
-    context.note('zeromq stalled in a round, which was repeated.');
+    context.progress('zeromq stalled, so its round is repeated');
     return runWay(job, spec, context, triesLeft - 1);
   }
 }

@@ -79,12 +79,22 @@ const briefly = (context) => ({
 });
 
 export async function* table(context) {
+  const bulk =
+    'ucx_perftest posts each request singly; we post lists of 8 at 64 KiB and 1 MiB unless every byte is read. In the ' +
+    '64 MiB row all contenders may use both cores.';
+  yield versusTable(
+    { id: 'bulk', title: 'Verbs: large messages', caption: bulk },
+    BULK_ROWS,
+    briefly(context),
+  );
   const caption =
-    'The receiver posts each receive again singly. ucx_perftest posts each request singly; we post lists of 32 ' +
-    'where a row says so, and of 8 at 64 KiB and 1 MiB unless every byte is read. Latency is the mean one way. In ' +
-    'the 64 MiB row all contenders may use both cores.';
-  const rows = [...requestRows({}), ...BULK_ROWS];
-  yield versusTable({ id: 'scoreboard', title: 'Between two processes', caption }, rows, briefly(context));
+    'Between two processes. The receiver posts each receive again singly, and ucx_perftest each request. Latency is ' +
+    'the mean one way.';
+  yield versusTable(
+    { id: 'requests', title: 'Verbs: small requests', caption },
+    requestRows({}),
+    briefly(context),
+  );
 }
 
 export async function* mixed(context) {

@@ -3,6 +3,7 @@ import { dirname } from 'node:path';
 
 /** The build puts it in. */
 declare const PACKAGE_VERSION: string;
+export const VERSION = PACKAGE_VERSION;
 
 const MANIFEST = 'soft-rdma/package.json';
 const ADVICE =
@@ -19,8 +20,8 @@ function findPackage(): string {
     throw new Error(`soft-rdma has a native addon, which no bundle can hold: ${ADVICE}`, { cause });
   }
   const { version }: { version: string } = load(manifest);
-  if (version === PACKAGE_VERSION) return dirname(manifest);
-  throw new Error(`This bundle holds soft-rdma ${PACKAGE_VERSION}, but ${version} is installed: ${ADVICE}`);
+  if (version === VERSION) return dirname(manifest);
+  throw new Error(`This bundle holds soft-rdma ${VERSION}, but ${version} is installed: ${ADVICE}`);
 }
 
 /** The folder that holds package.json, the prebuilt binaries and the native sources. */

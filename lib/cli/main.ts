@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { createRequire } from 'node:module';
+import { VERSION } from '../base/package-root.js';
 import { columns, parse } from './arguments.js';
 import { exit } from './exit.js';
 import { report, UsageError } from './errors.js';
@@ -56,7 +56,7 @@ function withoutCommand(args: string[]): void {
   }
   const flags = { version: { type: 'boolean', short: 'v', help: 'print the version' } } as const;
   if (!parse(args, { usage: USAGE, flags }).values.version) throw new UsageError(`give a command: ${known}`);
-  console.log(createRequire(import.meta.url)('../../package.json').version);
+  console.log(VERSION);
 }
 
 // A reader that has seen enough, such as `head`, ends the run.

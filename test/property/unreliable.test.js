@@ -71,7 +71,7 @@ async function exchange(world, a, b, lists) {
     world.net.configure({ loss: 0, duplicate: 0, reorder: 0, corrupt: 0 });
   }
   a.post('SEND_WITH_IMM', { wr_id: LAST, length: 0, imm_data: LAST });
-  const signaled = [...lists.flat().flatMap(({ id, signaled }) => (signaled ? id : [])), LAST];
+  const signaled = [...lists.flat().flatMap((one) => (one.signaled ? one.id : [])), LAST];
   const sent = await a.sent(signaled.length);
   deepStrictEqual(
     sent.map(({ wr_id, status }) => [wr_id, status]),

@@ -2,10 +2,9 @@ import { spawn } from 'node:child_process';
 import { createHash, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { readlinkSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { Deferred } from '../../base/deferred.js';
-import { packageRoot } from '../../base/package-root.js';
+import { packageRoot, VERSION } from '../../base/package-root.js';
 import { Channel } from '../../links/channel.js';
 import { reactor } from '../../runtime/reactor.js';
 import { encodeControl, type FromDevice, type RunOptions } from '../../uverbs/control.js';
@@ -18,7 +17,6 @@ const ATTEMPTS = 10;
  * abstract socket names apart by network namespace, so the name need not cover that one.
  */
 function sharedName(): string {
-  const { version } = createRequire(import.meta.url)(join(packageRoot, 'package.json'));
   const namespaces = ['pid', 'mnt', 'user'].map((kind) => {
     try {
       return readlinkSync(`/proc/self/ns/${kind}`);
@@ -27,7 +25,7 @@ function sharedName(): string {
     }
   });
   const digest = createHash('sha256')
-    .update([version, ...namespaces].join())
+    .update([VERSION, ...namespaces].join())
     .digest('hex');
   return `soft-rdma-run-${process.geteuid?.()}-${digest.slice(0, 16)}`;
 }
