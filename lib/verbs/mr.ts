@@ -207,8 +207,9 @@ export class Mr<
       domain.share(grant);
       throw peerIsStuck(action);
     }
-    // Their senders have been told that small messages arrived, which may still be in the ring.
-    if ((this.shared && grant.rights & Access.LOCAL_WRITE) || grant.messages !== 0) domain.readRing();
+    // Their senders have been told that small messages arrived, which may still be in the ring. An ordinary buffer
+    // that is not yet steady has none there, and reading packets into it now could show its key after all.
+    if ((this.shared && grant.rights & Access.LOCAL_WRITE) || grant.isSteady) domain.readRing();
   }
 
   /** A range that leaves the region is allowed here: as on hardware, it fails in the request that uses it (WR-3). */

@@ -113,6 +113,25 @@ everywhere(
   },
 );
 
+for (const [change, make] of [
+  ['closes', (mr) => mr.close()],
+  ['loses its rights', (mr) => mr.rereg_mr({ access: 0 })],
+]) {
+  everywhere(`MR-6 E-7 a region that ${change} with messages unread takes no more`, async ({ pair }) => {
+    const { a, b } = pair();
+    const inbox = inboxOf(a);
+    const sge = inbox.sge();
+    for (const n of range(13)) a.receive(n, sge);
+    await Promise.all([b.perform('SEND'), a.received()]);
+    b.qp.post_send(range(12).map(() => b.wr('SEND')));
+    make(inbox.mr);
+    await b.sent(12);
+    a.receive('late', sge);
+    // It is flushed if those before it were still on their way, and failed.
+    expect(await b.status('SEND')).toMatch(/REM_OP_ERR|WR_FLUSH_ERR/);
+  });
+}
+
 for (const [fault, spoil, status] of [
   ['too short', (inbox) => inbox.sge(0, 63), 'REM_INV_REQ_ERR'],
   ['closed', (inbox) => (inbox.mr.close(), inbox.sge()), 'REM_OP_ERR'],

@@ -17,6 +17,9 @@ export const enum Right {
 
 export type GrantKind = 'region' | 'fast region' | 'type 1 window' | 'type 2 window';
 
+/** A key that a peer has been shown costs a barrier to withdraw, which a region that lives for a few messages is spared. */
+const STEADY_MESSAGES = 8;
+
 /** What a key allows. */
 export class Grant {
   /** As a signed 32-bit number. */
@@ -44,6 +47,11 @@ export class Grant {
 
   get valid(): boolean {
     return (this.rights & Right.VALID) !== 0;
+  }
+
+  /** It has taken so many messages that its key may have been shown to their senders. */
+  get isSteady(): boolean {
+    return this.messages === STEADY_MESSAGES;
   }
 
   cover(memory: Memory, offset: number, start: number, length: number, rights: number): void {

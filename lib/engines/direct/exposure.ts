@@ -13,9 +13,6 @@ import type { HostLink } from '../../links/shm/host-link.js';
 import { SocketMessage } from '../../links/shm/layout.js';
 import { showOpen, showState } from '../../links/shm/peer-queue-pair.js';
 
-/** A key that a peer has been shown costs a barrier to withdraw, which a region that lives for a few messages is spared. */
-const STEADY_MESSAGES = 8;
-
 /** So that a receive which is posted again does not share a cache line with the one that the peer takes next. */
 const SPARE_RECEIVES = 16;
 
@@ -66,8 +63,9 @@ export class HostExposure implements Exposure {
   /** Shows the key of an ordinary buffer that is in steady use, so that messages to it can travel in their records. */
   noteReceive(key: number): void {
     const grant = this.qp.keys.find(key);
-    if (grant === undefined || grant.messages === STEADY_MESSAGES || ++grant.messages < STEADY_MESSAGES)
-      return;
+    if (grant === undefined || grant.isSteady) return;
+    grant.messages++;
+    if (!grant.isSteady) return;
     const { kind, memory, rights, startTop } = grant;
     const isPlain = kind === 'region' && memory.segment === 0 && !memory.fallible && startTop === 0;
     if (isPlain && (rights & Right.REMOTE) === 0) this.qp.domain.share(grant);
