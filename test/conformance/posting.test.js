@@ -309,6 +309,15 @@ onSim('WR-15 immediate data is big-endian on the wire', async ({ pair, net }) =>
   expect(packets).toEqual(['01020304']);
 });
 
+everywhere('WR-16 a wr_id is never looked into, so it may be a revoked Proxy', async ({ pair }) => {
+  const { a, b } = pair();
+  const { proxy, revoke } = Proxy.revocable({}, {});
+  a.receive(proxy);
+  revoke();
+  await b.perform('SEND_WITH_IMM');
+  expect(a.recvCq.poll_cq(1)[0].wr_id === proxy).toBe(true);
+});
+
 everywhere('WR-16 wr_id is any value, and comes back as it was given', async ({ pair }) => {
   const { a, b } = pair();
   for (const wr_id of [0, -1.5, 2n ** 64n, 'text', null, { an: 'object' }, Symbol('id')]) {

@@ -69,7 +69,8 @@ function readUnusual(wc: WorkCompletion<unknown>, { id, summary, immediate, srcQ
     wc.src_qp = srcQp;
     wc.src_port = srcPort;
   }
-  if (id instanceof Explained) {
+  // The id of a success is the user's, and `instanceof` throws for a revoked Proxy.
+  if ((summary & 0xff) !== 0 && id instanceof Explained) {
     wc.wr_id = id.id;
     wc.reason = id.reason;
   }
