@@ -188,7 +188,7 @@ class Reactor implements Runtime {
   }
 
   private checkHost(): void {
-    const now = performance.now() * 1000;
+    const now = nowUs();
     if (now < this.hostCheckUs) return;
     this.hostCheckUs = now + HOST_CHECK_US;
     this.serve('host');

@@ -29,7 +29,8 @@ const enum Header {
   USED,
   POLICY,
   REFUSED,
-  FAULT,
+  /** Of a command on fallible memory: its `CopyFault`, or with rows how many landed. */
+  OUTCOME,
 }
 
 const words = new Int32Array(native.copyQueue);
@@ -65,7 +66,7 @@ class CopyQueue {
 
   /** How many rows of the last command with rows in fallible memory have landed. */
   get rowsLanded(): number {
-    return words[Header.FAULT];
+    return words[Header.OUTCOME];
   }
 
   usePolicy(policy: number): void {
@@ -153,10 +154,10 @@ class CopyQueue {
 
   /** It runs at once, so that no completion is made before its outcome is known. */
   private runFallible(): CopyFault {
-    words[Header.FAULT] = CopyFault.NONE;
+    words[Header.OUTCOME] = CopyFault.NONE;
     this.execute();
     // oxlint-disable-next-line typescript/no-unsafe-enum-assignment -- the native core writes one of these
-    return words[Header.FAULT];
+    return words[Header.OUTCOME];
   }
 
   private execute(): void {

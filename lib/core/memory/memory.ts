@@ -33,7 +33,7 @@ export class Memory {
   readonly segmentOffset: number;
   readonly pageOffset: number;
   next: Memory | undefined = undefined;
-  /** It lies in another process, where a copy can fail. */
+  /** It lies in another process, where a copy can fail. Only a device without links on this host has such memory. */
   fallible = false;
   /**
    * Views for tiny copies, of its first `viewedBytes`. They start `skew` bytes before it, on a multiple of 8. Bigints

@@ -40,9 +40,7 @@ const MOST_INLINE_BYTES: number = RingRecord.MOST_INLINE_BYTES;
  * Whether a checked request may leave its payload for the owner to copy. Memory that a read or a write can reach is
  * filled directly, since those must find the bytes there even while the owner is stopped.
  */
-function mayGoInline({ op, local: { bytes, first } }: SendRequest, target: Range, keys: KeyTable): boolean {
-  // A record cannot be taken back, so its copy must not fail.
-  if (first.memory.fallible) return false;
+function mayGoInline({ op, local: { bytes } }: SendRequest, target: Range, keys: KeyTable): boolean {
   if (op.opClass !== OpClass.SEND || bytes === 0 || bytes > MOST_INLINE_BYTES || bytes > target.length)
     return false;
   return ((keys.find(target.key)?.rights ?? 0) & Right.REMOTE) === 0;

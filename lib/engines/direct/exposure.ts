@@ -67,7 +67,7 @@ export class HostExposure implements Exposure {
     grant.messages++;
     if (!grant.isSteady) return;
     const { kind, memory, rights, startTop } = grant;
-    const isPlain = kind === 'region' && memory.segment === 0 && !memory.fallible && startTop === 0;
+    const isPlain = kind === 'region' && memory.segment === 0 && startTop === 0;
     if (isPlain && (rights & Right.REMOTE) === 0) this.qp.domain.share(grant);
   }
 

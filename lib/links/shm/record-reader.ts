@@ -82,7 +82,7 @@ export class RecordReader {
   readonly users = new Map<number, LinkUser>();
   /** The last stride has seen the end of what was written. */
   hasCaughtUp = false;
-  /** Counts the records of receives. */
+  /** Counts the receives that records have completed. */
   completions = 0;
   private lastQpn = 0;
   private lastUser: LinkUser | undefined = undefined;

@@ -6,7 +6,7 @@ const STREAM_LOOKS = 4;
 const CLOSE_BYTES = 8192;
 /** Twice what a writer needs for a small message, so that the pause grows as long as the stream is dense. */
 const SPINS_FOR_RECORD = 40;
-/** A third of that, so that the writer does not run out of receives meanwhile. */
+/** A third of what it needs, so that the writer does not run out of receives meanwhile. */
 const SPINS_FOR_RECEIVE = 7;
 const MOST_SPINS = 5 * BRIEF_SPINS;
 
