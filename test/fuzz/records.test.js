@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { PassThrough } from 'node:stream';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
@@ -56,7 +57,8 @@ describe.each(CODECS)('the $name', fuzzTimeout, ({ codec, values }) => {
   test('is refused when it is cut short', () =>
     fc.assert(
       fc.asyncProperty(values, fc.nat(codec.length - 1), async (value, length) => {
-        await expect(read(codec, codec.encode(value).subarray(0, length))).rejects.toThrow(Failure);
+        // Not `expect().rejects`: vitest keeps each of those until the test ends, which a long run has no room for.
+        await assert.rejects(read(codec, codec.encode(value).subarray(0, length)), Failure);
       }),
       FUZZ,
     ));
