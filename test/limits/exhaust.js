@@ -1,4 +1,5 @@
 // Calls made by a process that has run out of something. Each routine returns the codes of the errors that it got.
+import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { alloc, connect, listen, open_device, SendFlags, WrOpcode } from 'soft-rdma';
@@ -59,9 +60,15 @@ export function withoutMemory(side, endpoint) {
   const [deep, linked] = [side.createQp({ cap }), side.createQp({ cap })];
   deep.connect(deep.endpoint());
   linked.connect(endpoint);
-  // Each call that is to fail needs 16 MiB or more. Set anew each time, since a failure has V8 free what it can.
-  const leaveLittle = () =>
+  // Each call that is to fail needs 16 MiB or more.
+  const leave12MiB = () =>
     limit({ data: usedBytes('VmData') + 12 * MIB, as: usedBytes('VmSize') + 1024 * MIB });
+  function leaveLittle() {
+    leave12MiB();
+    // Before an allocation fails, V8 frees what it can and tries again. So it must have nothing left to free.
+    assert.throws(() => new ArrayBuffer(512 * MIB), RangeError);
+    leave12MiB();
+  }
   return outcomes(
     {
       alloc: () => alloc(2048 * MIB),
