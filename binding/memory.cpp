@@ -180,6 +180,7 @@ void exportMemory(Napi::Object exports, Slots& slots) {
   exportFunction(exports, "takeFreedSegments",
                  [freed](Info info) { return takeFreedSegments(info.Env(), *freed); });
   exportFunction(exports, "discard", [](Info info) { discard(info); });
+  exportFunction(exports, "detach", [](Info info) { info[0].As<Napi::ArrayBuffer>().Detach(); });
   const auto returns = std::make_shared<Returns::element_type>();
   exportFunction(exports, "lend", [returns](Info info) { return lend(info, returns); });
   exportFunction(exports, "takeReturned", [returns](Info info) { return takeReturned(info.Env(), returns); });

@@ -34,6 +34,8 @@ interface NativeMemory {
   collectFresh(pressure: number): number;
   /** Gives back the pages (and descriptor) of an allocation now. Stale views stay safe to touch. */
   discard(allocation: ArrayBuffer): void;
+  /** Empties an ordinary buffer, which frees its memory now. */
+  detach(buffer: ArrayBufferLike): void;
   /** A second ArrayBuffer over `alloc` memory. Once nothing can reach it, `takeReturned` gives `ticket`. */
   lend(bytes: Uint8Array, ticket: number): ArrayBuffer;
   takeReturned(): number | undefined;

@@ -118,6 +118,8 @@ export class TcpLink extends BatchingLink implements NetworkSource, BufferHolder
     const { output } = this;
     if (output.holder !== this) output.handTo(this);
     else if (output.end + FRAME_HEADER_BYTES + bytes > output.bytes.length) this.sendBatch();
+    // What TLS cannot take at once is copied, which only small packets are worth.
+    if (!this.isPlain && bytes >= SMALL_WRITE_BYTES && this.carrier.holdsBytes) return false;
     return !this.writer.isBlocked && !this.closed;
   }
 

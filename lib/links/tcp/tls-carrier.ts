@@ -2,11 +2,20 @@ import { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import Denque from 'denque';
 import { VerbsError } from '../../base/errors.js';
+import { native } from '../../base/native.js';
 import { type Carrier, ENDED } from './carrier.js';
 import type { TcpSocket } from './socket.js';
 
 const CIPHERTEXT_BYTES = 256 * 1024;
+/** A shorter chunk is cheaper to leave to the garbage collector. */
+const MIN_FREED_BYTES = 4096;
 let ciphertext: Uint8Array | undefined;
+
+/** `node:tls` makes a Buffer for every chunk. Left to pile up, they bring on page faults and full collections. */
+function free(chunk: Uint8Array): void {
+  if (chunk.length >= MIN_FREED_BYTES && chunk.length === chunk.buffer.byteLength)
+    native.detach(chunk.buffer);
+}
 
 /**
  * `node:tls` on a `TcpSocket`. It is not given Node's own socket, which a failed write would destroy together with
@@ -19,7 +28,7 @@ export class TlsCarrier implements Carrier {
   private tls: TLSSocket | undefined = undefined;
   private tlsFailure: VerbsError | undefined = undefined;
   private readonly plaintext = new Denque<Uint8Array>();
-  private unsent: { bytes: Uint8Array; done: () => void } | undefined = undefined;
+  private unsent: { bytes: Uint8Array; start: number; done: () => void } | undefined = undefined;
   private writing = false;
   private decrypting = false;
   private wantsInput = true;
@@ -29,14 +38,14 @@ export class TlsCarrier implements Carrier {
   constructor(private readonly socket: TcpSocket) {
     this.transport = new Duplex({
       read() {},
-      write: (bytes: Uint8Array, _, done) => this.send(bytes, done),
+      write: (bytes: Uint8Array, _, done) => this.send(bytes, 0, done),
       destroy: (_, done) => {
         socket.close();
         done(null);
       },
     });
     socket.onReady = () => {
-      if (this.unsent !== undefined) this.send(this.unsent.bytes, this.unsent.done);
+      if (this.unsent !== undefined) this.send(this.unsent.bytes, this.unsent.start, this.unsent.done);
       if (this.wantsInput && this.plaintext.isEmpty()) this.decrypt();
       this.onReady();
     };
@@ -84,6 +93,7 @@ export class TlsCarrier implements Carrier {
       if (count < bytes.length) plaintext.unshift(bytes.subarray(count));
       into.set(count < bytes.length ? bytes.subarray(0, count) : bytes, at);
       at += count;
+      if (count === bytes.length) free(bytes);
     }
     return at - start;
   }
@@ -115,11 +125,13 @@ export class TlsCarrier implements Carrier {
     this.onReady();
   };
 
-  private send(bytes: Uint8Array, done: () => void): void {
-    const count = bytes.length === 0 ? 0 : this.socket.write(bytes, 0, bytes.length);
-    this.unsent = count < bytes.length ? { bytes: bytes.subarray(count), done } : undefined;
+  private send(bytes: Uint8Array, start: number, done: () => void): void {
+    const end = bytes.length === 0 ? 0 : start + this.socket.write(bytes, start, bytes.length);
+    this.unsent = end < bytes.length ? { bytes, start: end, done } : undefined;
     this.want(this.wantsInput);
-    if (this.unsent === undefined) done();
+    if (this.unsent !== undefined) return;
+    free(bytes);
+    done();
   }
 
   private decrypt(): void {
