@@ -24,6 +24,11 @@ bool hasRows(uint32_t operation) { return operation >= 8 && operation <= 12; }
 
 bool isAtomic(uint32_t operation) { return operation % 8 == 3 || operation % 8 == 4; }
 
+// The queue takes the nearest whole offset. Negative if there is none.
+double offsetOf(const Cell& cell) {
+  return cell.span.offset >= -0.25 ? std::nearbyint(cell.span.offset) : -1;
+}
+
 class Movable : public MovableMemory {
  public:
   explicit Movable(Memory& memory) : memory_(memory) {}
@@ -76,8 +81,10 @@ class Model {
   std::optional<Places> resolve(std::span<const Cell> spans, size_t bytes) {
     Places places;
     for (const Cell& cell : spans) {
-      const auto [slot, length, offset] = cell.span;
-      if (slot == 0 || slot > slots_.size() || offset < 0 || offset != std::floor(offset) ||
+      const uint32_t slot = cell.span.slot;
+      const uint32_t length = cell.span.bytes;
+      const double offset = offsetOf(cell);
+      if (slot == 0 || slot > slots_.size() || offset < 0 ||
           offset + length > double(slots_[slot - 1].size())) {
         return std::nullopt;
       }
@@ -114,8 +121,8 @@ class Model {
       std::array<Cell, 2> spans{cells[0], cells[1]};
       if (size_t{source} + bytes > spans[0].span.bytes || size_t{target} + bytes > spans[1].span.bytes)
         return false;
-      spans[0].span = {spans[0].span.slot, bytes, spans[0].span.offset + source};
-      spans[1].span = {spans[1].span.slot, bytes, spans[1].span.offset + target};
+      spans[0].span = {spans[0].span.slot, bytes, offsetOf(spans[0]) + source};
+      spans[1].span = {spans[1].span.slot, bytes, offsetOf(spans[1]) + target};
       const auto from = std::span(spans).first(1);
       const auto to = std::span(spans).last(1);
       if (!(atomic ? runAtomic(command, from, to, cells[at + 1].operands) : copy(from, to, bytes)))
@@ -129,7 +136,7 @@ class Model {
     const auto word = resolve(sources, 8);
     const auto to = resolve(targets, targets.empty() ? 0 : 8);
     if (!word || !to || sources.size() != 1 || sources[0].span.bytes != 8 ||
-        std::fmod(sources[0].span.offset, 8) != 0) {
+        std::fmod(offsetOf(sources[0]), 8) != 0) {
       return false;
     }
     const bool known =
