@@ -1,5 +1,5 @@
 // When an RC requester sends again and when it gives up, against a scripted responder.
-import { WcStatus } from 'soft-rdma';
+import { WcStatus, WrOpcode } from 'soft-rdma';
 import { describe, expect, test } from 'vitest';
 import { Op } from './codec.js';
 import { MEDIA, SIMULATOR } from './media.js';
@@ -100,6 +100,21 @@ describe('timers on virtual time', () => {
       expect(s.nowUs() - startUs).toBeLessThan(1000);
       await s.say(ack(psn));
     }
+  });
+
+  test('LB-1, PK-6: nor does it while a read keeps losing its answer, and later ones come', async () => {
+    const s = await script(SIMULATOR, { attr: { timeout: 20 } });
+    await s.post(SEND);
+    await s.say(ack(0));
+    await s.post({ opcode: WrOpcode.RDMA_READ }, SEND);
+    await s.say(ack(2));
+    for (let round = 0; round < 30; round++) {
+      const startUs = s.nowUs();
+      expect(psnsOf(await s.awaitPackets())).toEqual([1, 2]);
+      expect(s.nowUs() - startUs).toBeLessThan(1000);
+      await s.say(ack(2));
+    }
+    expect(s.completed()).toEqual(['0 SUCCESS']);
   });
 
   test('LB-1: on a path slower than the first guess, early resends soon stop', async () => {

@@ -207,12 +207,15 @@ export class Completer {
   }
 
   private onImpliedNak(): void {
+    const { counters, runtime } = this.qp.context;
     if (this.inGap || this.flight.paused) {
-      this.qp.context.counters.drop_sequence++;
+      counters.drop_sequence++;
+      // Only the timer asks again for this gap, and the path is losing answers rather than slow.
+      if (!this.flight.paused && this.roundTrip.onLaterAnswer()) this.setTimer(runtime.nowUs());
       return;
     }
     this.inGap = true;
-    this.qp.context.counters.implied_naks++;
+    counters.implied_naks++;
     this.retry('the answer to a read or an atomic keeps getting lost');
   }
 

@@ -117,6 +117,14 @@ export class RoundTrip {
     this.backoff = 0;
   }
 
+  /** The peer has answered a later packet than the one that is overdue. True if that shortens the wait. */
+  onLaterAnswer(): boolean {
+    if (this.resentUs === -Infinity) return false;
+    this.resentUs = -Infinity;
+    this.backoff >>= 1;
+    return true;
+  }
+
   /** An answer to a packet sent twice cannot be timed. */
   onResend(): void {
     this.timing = false;
