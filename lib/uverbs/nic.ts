@@ -9,6 +9,11 @@ import { Agenda } from './agenda.js';
 import { Router } from './router.js';
 import { Scheduler } from './scheduler.js';
 
+export interface Polled {
+  /** Gives a test of whether the program has polled all that has completed so far. */
+  watchPolling(): () => boolean;
+}
+
 /** What all runs share: one device, so that their queue pairs reach each other as those of one thread do. */
 export class Nic {
   readonly device: Device;
@@ -17,6 +22,8 @@ export class Nic {
   readonly scheduler: Scheduler;
   /** Who hears of each object's asynchronous events. */
   readonly listeners = new WeakMap<object, (event: AsyncEvent) => void>();
+  /** By queue pair number, the completion queues of the programs' queue pairs. */
+  readonly cqsOfQp = new Map<number, Polled[]>();
 
   constructor() {
     reactor.prepare();

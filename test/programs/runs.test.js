@@ -131,7 +131,7 @@ describe('a program', () => {
 });
 
 describe.concurrent('mishaps', () => {
-  test.each(['high_bits', 'failed_exec', 'closed_channel', 'late_listener'])('%s', (name) =>
+  test.each(['high_bits', 'failed_exec', 'closed_channel', 'late_listener', 'unpolled'])('%s', (name) =>
     succeed(`$RUN -- scenario ${name}`),
   );
 

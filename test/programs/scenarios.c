@@ -15,6 +15,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CHECK(condition) \
@@ -362,13 +363,52 @@ static void expect_cm_event(struct rdma_event_channel* channel, enum rdma_cm_eve
   CHECK(!rdma_get_cm_event(channel, &event) && event->event == type && !rdma_ack_cm_event(event));
 }
 
-static void call(struct rdma_event_channel* channel, struct sockaddr* address) {
+static struct rdma_cm_id* resolve(struct rdma_event_channel* channel, struct sockaddr* address) {
   struct rdma_cm_id* id;
   CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, address, 1000));
   expect_cm_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
   CHECK(!rdma_resolve_route(id, 1000));
   expect_cm_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
-  CHECK(!rdma_connect(id, &(struct rdma_conn_param){.qp_num = 100}));
+  return id;
+}
+
+static void call(struct rdma_event_channel* channel, struct sockaddr* address) {
+  CHECK(!rdma_connect(resolve(channel, address), &(struct rdma_conn_param){.qp_num = 100}));
+}
+
+static void add_qp(struct rdma_cm_id* id) {
+  CHECK(!rdma_create_qp(id, NULL, &(struct ibv_qp_init_attr){.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC}));
+}
+
+static double now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+// A server that has yet to poll its last receive hears of the disconnection late, but it does hear.
+static void unpolled(void) {
+  struct rdma_event_channel *server = rdma_create_event_channel(), *client = rdma_create_event_channel();
+  struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
+  struct rdma_cm_id *listener, *caller = resolve(client, (void*)&address);
+  CHECK(!rdma_create_id(server, &listener, NULL, RDMA_PS_TCP) && !rdma_bind_addr(listener, (void*)&address));
+  add_qp(caller);
+  CHECK(!rdma_listen(listener, 1) && !rdma_connect(caller, NULL));
+  struct rdma_cm_event* request;
+  CHECK(!rdma_get_cm_event(server, &request));
+  struct rdma_cm_id* callee = request->id;
+  add_qp(callee);
+  CHECK(!ibv_post_recv(callee->qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr*){0}));
+  CHECK(!rdma_accept(callee, NULL) && !rdma_ack_cm_event(request));
+  expect_cm_event(client, RDMA_CM_EVENT_ESTABLISHED);
+  expect_cm_event(server, RDMA_CM_EVENT_ESTABLISHED);
+  struct ibv_send_wr *bad, send = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  CHECK(!ibv_post_send(caller->qp, &send, &bad) && !next(&(struct side){.cq = caller->send_cq}).status);
+
+  const double start_ms = now_ms();
+  CHECK(!rdma_disconnect(caller));
+  expect_cm_event(server, RDMA_CM_EVENT_DISCONNECTED);
+  CHECK(now_ms() - start_ms > 150 && !next(&(struct side){.cq = callee->recv_cq}).status);
 }
 
 // The second call comes before its listener, as perftest's may. The third never gets one.
@@ -501,6 +541,7 @@ int main(int argc, char** argv) {
   SCENARIO(closed_socket);
   SCENARIO(closed_channel);
   SCENARIO(late_listener);
+  SCENARIO(unpolled);
   SCENARIO(faults_in_lists);
   SCENARIO(kills, atoi(argv[2]));
   SCENARIO(orphan);

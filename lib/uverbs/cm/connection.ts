@@ -12,6 +12,7 @@ import {
   type QpOffer,
   type Received,
 } from '../../cm/cm-messages.js';
+import type { Timer } from '../../core/timers.js';
 import { reactor } from '../../runtime/reactor.js';
 import { CmEvent, CONN_PARAM, type QP_ATTR } from '../abi/cm.js';
 import type { Given } from '../abi/layout.js';
@@ -31,6 +32,9 @@ enum State {
 
 const DREQ_RESENDS = 7;
 const TIMEWAIT_US = 2_000_000;
+/** How long the news of a peer's disconnection waits for the program to poll what completed before it. */
+const POLLING_US = 200_000;
+const POLLING_CHECK_US = 1000;
 
 export type QpAttributes = Given<typeof QP_ATTR.fields>;
 
@@ -56,6 +60,7 @@ export class Connection extends Exchange {
   private state: State;
   private readonly psn = reactor.random32() & 0xffffff;
   private readonly timewait = reactor.timer(() => this.report(CmEvent.TIMEWAIT_EXIT));
+  private ending: Timer | undefined = undefined;
   private ours: QpOffer | undefined = undefined;
   private theirs: QpOffer | undefined = undefined;
   private portKey = '';
@@ -95,6 +100,7 @@ export class Connection extends Exchange {
   }
 
   disconnect(): void {
+    if (this.ending?.running) this.end();
     if (this.state !== State.ESTABLISHED && this.state !== State.REP_SENT) return;
     this.transaction = (BigInt(this.id) << 32n) | 0xffffn;
     this.sendUntilAnswered(State.DREQ_SENT, { kind: CmKind.DREQ, qpNum: this.theirs!.qpNum });
@@ -149,7 +155,8 @@ export class Connection extends Exchange {
       this.send({ kind: CmKind.DREP });
       // It stands in for an RTU that was lost.
       this.establish();
-      this.end();
+      if (this.state === State.ESTABLISHED) this.endOncePolled(message.qpNum);
+      else this.end();
     }
   }
 
@@ -160,12 +167,12 @@ export class Connection extends Exchange {
 
   override close(): void {
     this.report = () => {};
-    this.timewait.stop();
     this.line.run.peerPorts.delete(this.portKey);
     if (this.state === State.REQ_SENT) this.refuse(RejectReason.TIMEOUT);
     else if (this.state < State.ESTABLISHED) this.refuse(RejectReason.CONSUMER);
     // The DREQ goes on being resent.
     else this.disconnect();
+    this.timewait.stop();
   }
 
   protected override shouldResend(resends: number): boolean {
@@ -226,7 +233,24 @@ export class Connection extends Exchange {
     this.forget();
   }
 
+  /**
+   * With a core of its own, a program has long polled its last completions by now. On shared cores it may have had no
+   * turn, and libfabric for one loses them if it meets the event first.
+   */
+  private endOncePolled(qpNum: number): void {
+    if (this.ending !== undefined) return;
+    const tests = (this.switchboard.nic.cqsOfQp.get(qpNum) ?? []).map((cq) => cq.watchPolling());
+    const deadlineUs = reactor.nowUs() + POLLING_US;
+    const check = (): void => {
+      if (tests.every((isPolled) => isPolled()) || reactor.nowUs() > deadlineUs) this.end();
+      else this.ending!.start(POLLING_CHECK_US);
+    };
+    this.ending = reactor.timer(check);
+    check();
+  }
+
   private end(status = 0): void {
+    this.ending?.stop();
     this.forget();
     this.state = State.DISCONNECTED;
     this.report(CmEvent.DISCONNECTED, { status });

@@ -57,7 +57,7 @@ export abstract class Exchange implements Party {
 
   /** With `opening`, the peer began. */
   constructor(
-    private readonly switchboard: Switchboard,
+    protected readonly switchboard: Switchboard,
     readonly line: Line,
     protected report: Report,
     readonly opening: Opening | undefined,

@@ -71,7 +71,7 @@ export class Switchboard {
   /** Those that a peer began, by the peer's own name for them. */
   private readonly byPeer = new Map<string, Party>();
 
-  constructor(private readonly nic: Nic) {
+  constructor(readonly nic: Nic) {
     this.managementPort = new ManagementPort(nic.device, (...datagram) => this.receive(...datagram));
     nic.router.runOfManagement = (network, source, packet) => this.runOf(network, source, packet);
     nic.router.onPortClosed = (gid) => {

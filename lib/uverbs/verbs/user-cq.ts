@@ -7,6 +7,7 @@ import { integer } from '../../verbs/arguments.js';
 import type { Cq } from '../../verbs/objects.js';
 import { CompletionWord } from '../abi/verbs.js';
 import { EventSource, type EventFile } from '../event-file.js';
+import type { Polled } from '../nic.js';
 import { HandleState, WITHDRAWN } from '../protocol.js';
 import { swapBytes, type Ring } from '../queues/ring.js';
 import type { Ticket } from '../queues/ticket.js';
@@ -21,7 +22,7 @@ const SL_OF_IPV4 = 2;
 const batch: WorkCompletion<Ticket>[] = [];
 
 /** A program's completion queue: it moves what the engines complete into the program's ring. */
-export class UserCq {
+export class UserCq implements Polled {
   readonly cq: Cq<Ticket>;
   ring: Ring;
   readonly completionEvents: EventSource;
@@ -32,6 +33,8 @@ export class UserCq {
   private readonly feeders = new Map<{ readonly ring: Ring }, { count: number; depth: number }>();
   private reserved = 0;
   private next = 0;
+  /** How many completions have ever gone into the ring. */
+  private shown = 0;
   private overrun = false;
   private readonly datagramSl: number;
 
@@ -99,6 +102,12 @@ export class UserCq {
     if (this.next !== first) this.publish();
   }
 
+  watchPolling(): () => boolean {
+    this.perform();
+    const end = this.shown;
+    return () => this.cq.closed || this.shown - ((this.next - this.ring.consumer) & this.ring.mask) >= end;
+  }
+
   close(): void {
     this.cq.close();
     this.ring.free();
@@ -125,6 +134,7 @@ export class UserCq {
     const { words } = ring;
     const at = ring.at(this.next);
     this.next = (this.next + 1) & ring.mask;
+    this.shown++;
     words[at] = ticket.low;
     words[at + 1] = ticket.high;
     words[at + CompletionWord.STATUS] = status;

@@ -88,6 +88,7 @@ export class UserQp {
     this.events = context.forwardEvents(this.qp, init.user_handle, () => this.perform());
     for (const cq of [this.sendCq, this.recvCq]) cq.users.set(qpn, this);
     nic.router.runOfQp.set(qpn, run);
+    nic.cqsOfQp.set(qpn, [this.sendCq, this.recvCq]);
     doorbells.add(handle, this);
     nic.scheduler.countPollers();
   }
@@ -190,6 +191,7 @@ export class UserQp {
     this.qp.close();
     nic.agenda.unwatchFailed(this);
     nic.router.runOfQp.delete(qpn);
+    nic.cqsOfQp.delete(qpn);
     doorbells.remove(this.handle, this);
     nic.scheduler.countPollers();
     for (const cq of [this.sendCq, this.recvCq]) cq.users.delete(qpn);
