@@ -43,7 +43,7 @@ function read(codec, ...pieces) {
   return exchange.read(codec);
 }
 
-describe.each(CODECS)('the $name', fuzzTimeout, ({ codec, values }) => {
+describe.each(CODECS)('record %#, the $name,', fuzzTimeout, ({ codec, values }) => {
   test('comes back as it went, however the stream splits it', () =>
     fc.assert(
       fc.asyncProperty(values, fc.nat(codec.length), async (value, cut) => {
