@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { QpState, SendFlags, WcStatus, WrOpcode } from 'soft-rdma';
 
 const DEPTH = 32;
@@ -12,18 +11,6 @@ const OPCODES = [SEND_WITH_IMM, RDMA_WRITE, RDMA_WRITE_WITH_IMM, RDMA_READ, ATOM
 const below = (limit) => Math.floor(Math.random() * limit);
 /** Mostly `alloc` memory, so that runs of direct requests alternate with packets. */
 const pickRegion = () => (below(8) === 0 ? 1 : 0);
-
-/** The peer of another flow in the domain may be stopped in mid-copy, and then the call has to be repeated (LB-4). */
-async function closeRegion(mr) {
-  while (!mr.closed) {
-    try {
-      mr.close();
-    } catch (error) {
-      assert.match(error.message, /stopped in mid-copy/);
-      await sleep(10);
-    }
-  }
-}
 
 /**
  * One RC queue pair under endless random traffic in both directions. It throws as soon as a completion, a message
@@ -69,7 +56,7 @@ export class Flow {
   }
 
   /** Flushes the queue pair, waits for every completion that is owed, and closes it. */
-  async end() {
+  async end(closeRegion = (mr) => mr.close()) {
     this.#ending = true;
     this.qp.modify_qp({ qp_state: QpState.ERR });
     await this.#until(() => this.#receives.length === 0 && !this.#sends.some((id) => id.signaled));

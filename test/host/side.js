@@ -94,10 +94,10 @@ export class Side {
     return this.flows.get(number).progress(completions);
   }
 
-  endFlow(number) {
+  endFlow(number, closeRegion) {
     const flow = this.flows.get(number);
     this.flows.delete(number);
-    return flow.end();
+    return flow.end(closeRegion);
   }
 
   close() {

@@ -37,6 +37,18 @@ export async function lossyPeer(kind) {
   return peer;
 }
 
+/** Another lane may have stopped a peer of the hub's domain in mid-copy, and then the call has to be repeated (LB-4). */
+async function closeRegion(mr) {
+  while (!mr.closed) {
+    try {
+      mr.close();
+    } catch (error) {
+      assert.match(error.message, /stopped in mid-copy/);
+      await sleep(10);
+    }
+  }
+}
+
 /** Starts a flow. `advance` waits for more of its completions, and `end` checks and closes both its ends. */
 export async function openFlow(hub, peer, route) {
   // On UDP a peer is given up after 4 s of silence.
@@ -53,7 +65,7 @@ export async function openFlow(hub, peer, route) {
       assert.deepEqual((await peer.awaitFlow(theirs, 0)).failure, undefined);
     },
     async end() {
-      const [summary] = await Promise.all([hub.endFlow(ours), peer.endFlow(theirs)]);
+      const [summary] = await Promise.all([hub.endFlow(ours, closeRegion), peer.endFlow(theirs)]);
       count(summary);
     },
   };
@@ -84,7 +96,7 @@ function withKill(kind, route) {
     await flow.advance(randomInt(1, 300));
     await peer.kill();
     assert.equal((await hub.awaitFlow(flow.number)).failure.status, WcStatus.RETRY_EXC_ERR);
-    count(await hub.endFlow(flow.number));
+    count(await hub.endFlow(flow.number, closeRegion));
     tally.kills++;
   };
 }
